@@ -1,0 +1,99 @@
+"""JSON Lines: one file per process, and one unbuffered write per call, so that a kill loses nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from typing import cast
+
+import msgspec
+
+from graphlog.events import ENVELOPE, Event
+from graphlog.exporting import RunInfo
+from graphlog.notices import warn
+
+
+class JsonLinesExporter:
+    inline = True
+
+    def __init__(self, info: RunInfo) -> None:
+        self.dropped = 0
+        self._encode = msgspec.json.Encoder().encode_lines
+        self._cap = info.settings.max_size or float("inf")
+        self._size = 0
+        self._stopped = False
+        self._root: Event = {}
+        os.makedirs(info.folder, exist_ok=True)
+        self._file, path = _create(info)
+        _link_latest(info.folder)
+        with contextlib.suppress(OSError):
+            path = path.removeprefix(os.getcwd() + os.sep)
+        self.destination = path
+
+    def export(self, events: Sequence[Event]) -> None:
+        data = self._encode(events)
+        if not self._stopped and self._root and self._size + len(data) <= self._cap:
+            self._append(data, len(events))
+        else:
+            for event in events:
+                self._export_near_a_limit(event)
+
+    def _export_near_a_limit(self, event: Event) -> None:
+        self._root = self._root or event
+        data = self._encode([event])
+        if event["event"] in ("run.started", "run.finished"):  # these say what is missing, so they pass the cap
+            self._append(data, 1)
+        elif self._stopped:
+            self.dropped += 1
+        elif self._size + len(data) <= self._cap:
+            self._append(data, 1)
+        else:
+            self._stopped = True
+            self.dropped += 1
+            message = f"the log reached GRAPHLOG_MAX_SIZE ({self._cap:,} bytes); later events are dropped and counted"
+            warn(f"{self.destination}: {message}")
+            shared = {k: v for k, v in self._root.items() if k in (*ENVELOPE, "trace_id", "span_id")}
+            note = cast(Event, shared | {"ts": event["ts"], "event": "log.capped", "message": message})
+            self._append(self._encode([note]), 0)
+
+    def _append(self, data: bytes, count: int) -> None:
+        try:
+            done = os.write(self._file, data)
+            while done < len(data):
+                done += os.write(self._file, data[done:])
+            self._size += done
+        except OSError as error:
+            self._stopped = True
+            self.dropped += count
+            with contextlib.suppress(OSError):
+                os.ftruncate(self._file, self._size)  # leave no torn line behind
+            warn(f"cannot write {self.destination}: {error.strerror}; later events are dropped", key=self.destination)
+
+    def close(self) -> None:
+        os.close(self._file)
+
+
+def _create(info: RunInfo) -> tuple[int, str]:
+    """A file that no other process has: process ids repeat across hosts, containers and restarts."""
+    stem = os.path.join(info.folder, f"rank{info.rank}-{re.sub(r'[^A-Za-z0-9.-]', '_', info.host)[:64]}-{info.pid}")
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
+    for attempt in itertools.count():
+        path = f"{stem}-{attempt}.jsonl" if attempt else f"{stem}.jsonl"
+        with contextlib.suppress(FileExistsError):
+            return os.open(path, flags, 0o666), path
+    raise AssertionError("unreachable")
+
+
+def _link_latest(folder: str) -> None:
+    """Where links are not to be had, the commands still find the newest run by its files' times."""
+    runs, name = os.path.split(folder)
+    scratch = os.path.join(runs, f".latest-{os.urandom(6).hex()}")
+    try:
+        os.symlink(name, scratch)
+        os.replace(scratch, os.path.join(runs, "latest"))
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(scratch)

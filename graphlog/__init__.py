@@ -1,0 +1,45 @@
+"""See, check and repair how PyTorch attributes FX nodes to labels, modules and source lines.
+
+The names in ``__all__`` are the public API. Submodules are private.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from graphlog.version import __version__
+
+if TYPE_CHECKING:
+    from graphlog.api import capture, disable, enable, repair, repairing
+    from graphlog.exporting import Exporter, RunInfo
+    from graphlog.loggers import get_artifact_logger
+    from graphlog.registry import register_artifact
+
+__all__ = [
+    "Exporter",
+    "RunInfo",
+    "__version__",
+    "capture",
+    "disable",
+    "enable",
+    "get_artifact_logger",
+    "register_artifact",
+    "repair",
+    "repairing",
+]
+
+# Every `import torch` imports this file, so the rest loads on first use.
+_HOMES = {"Exporter": "exporting", "RunInfo": "exporting", "get_artifact_logger": "loggers"}
+_HOMES["register_artifact"] = "registry"
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'graphlog' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"graphlog.{_HOMES.get(name, 'api')}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

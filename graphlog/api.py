@@ -1,0 +1,118 @@
+"""Turning graphlog on and off from code."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from graphlog import autoload, launch, session
+from graphlog.events import Event
+from graphlog.exporting import Exporter, RunInfo
+from graphlog.recording import Recording
+
+if TYPE_CHECKING:
+    from graphlog.analysis.findings import Finding
+
+Words = str | Iterable[str]
+
+
+def _joined(artifacts: Sequence[Words]) -> list[str]:
+    return [word for item in artifacts for word in ([item] if isinstance(item, str) else item)]
+
+
+def enable(*artifacts: Words, **settings: object) -> None:
+    """Starts recording to the exporters, in place of a recording that is already on.
+
+    `settings` are those of docs/settings.md, by their TOML names, and `config`. What is not given comes from
+    the environment and the settings file; if no artifact is named anywhere, the default set is on.
+    """
+    arguments = {**settings, "artifacts": _joined(artifacts) or settings.get("artifacts")}
+    loaded = session.load_settings(arguments, os.environ)
+    if not loaded.artifacts and not arguments["artifacts"]:
+        loaded = session.load_settings({**arguments, "artifacts": "1"}, os.environ)
+    session.start(loaded)
+
+
+def disable() -> None:
+    """Ends the recording that `enable` or the environment started, and restores PyTorch."""
+    session.stop()
+
+
+class Capture:
+    """What `capture` saw. `events` holds the lines of the log as dicts, and grows while the block runs."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+
+    def findings(self) -> list[Finding]:
+        """What `graphlog check --json` would report."""
+        from graphlog.analysis.check import Check
+
+        return list(Check().findings(list(self.events)))
+
+    def why(self, query: str) -> str:
+        """What `graphlog why` would print."""
+        from graphlog.analysis.reader import Log
+        from graphlog.analysis.why import explain
+
+        return explain(query, Log.of_events(self.events)).text()
+
+
+@contextmanager
+def capture(*artifacts: Words, events: Words | None = None, modules: Words | None = None) -> Iterator[Capture]:
+    """Records in memory for the length of a block, beside any other recording and whatever the environment says."""
+    run = Capture()
+
+    class Memory(Exporter):
+        inline = True
+
+        def __init__(self, info: RunInfo) -> None: ...
+
+        def export(self, events: Sequence[Event]) -> None:
+            run.events += events
+
+        def close(self) -> None: ...
+
+    autoload.start_if_asked()
+    arguments = {"artifacts": _joined(artifacts) or "1", "export": "memory", "events": events, "modules": modules}
+    settings = session.load_settings(arguments, {})
+    session.warn_of_unknown_artifacts(settings, sure=True)
+    recording = Recording(settings, launch.new_run_id(), {"memory": Memory})
+    session.add(recording)
+    try:
+        yield run
+    finally:
+        session.remove(recording)
+
+
+@contextmanager
+def repairing() -> Iterator[None]:
+    """Corrects the labels of every joint graph traced in the block. See docs/repair.md.
+
+    Dynamo's compiled code is dropped on the way in and out, so that neither kind of compile answers for the other.
+    """
+
+    def switch(change: int) -> None:
+        before = session.is_repairing()
+        session.request_repair(change)
+        if session.is_repairing() != before and (dynamo := sys.modules.get("torch._dynamo")):
+            dynamo.reset_code_caches()
+
+    switch(+1)
+    try:
+        yield
+    finally:
+        switch(-1)
+
+
+def repair(graph_module: Any) -> list[Event]:
+    """Gives the backward nodes of a whole-step `make_fx` graph their true labels, and returns the changes.
+
+    The graph must have been traced under `repairing()`, or while the `annotation` artifact was on.
+    """
+    from graphlog.probes.repair import repair_whole_step
+
+    return repair_whole_step(graph_module)

@@ -1,0 +1,180 @@
+"""Every event and field, declared once.
+
+The JSON Schema, the reader's validation, the SQL columns and the tables in docs/events.md come from here.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, TypedDict
+
+FORMAT_VERSION = 1
+
+Labels = dict[str, Any]
+
+
+class Place(TypedDict, total=False):
+    """A place in forward code, and the labels in force there."""
+
+    custom: Labels
+    module: str
+    module_class: str
+    file: str
+    line: int
+
+
+class Event(TypedDict, total=False):
+    """One line of the log. A field has the same type in every event."""
+
+    v: Annotated[int, "Format version"]
+    ts: Annotated[int, "Microseconds since the epoch"]
+    event: Annotated[str, "The event's name"]
+    artifact: Annotated[str, "The artifact that it belongs to; `run` for the lines about the recording itself"]
+    run: Annotated[str, "The run's id, shared by all its processes"]
+    rank: Annotated[int, "Distributed rank, 0 outside a distributed job"]
+    pid: Annotated[int, "Process id"]
+    trace_id: Annotated[str, "OpenTelemetry trace id"]
+    span_id: Annotated[str, "The span that holds this event"]
+    parent_span_id: Annotated[str, "That span's parent, on the lines that open a span or sit in a group"]
+    compile_id: Annotated[str, "The compile, as PyTorch prints it, without the attempt"]
+
+    # The recording
+    versions: Annotated[dict[str, str], "Versions of graphlog, torch and Python"]
+    command: Annotated[list[str], "The command line, with secrets masked"]
+    settings: Annotated[dict[str, Any], "The settings in force"]
+    host: Annotated[str, "Host name"]
+    world_size: Annotated[int, "Number of ranks, where the launcher says"]
+    counts: Annotated[dict[str, int], "Events by name, or verdicts by kind"]
+    dropped: Annotated[int, "Events that were lost or could not be made"]
+    dropped_by: Annotated[dict[str, int], "The same, by exporter or probe"]
+    filtered: Annotated[int, "Events left out by the `events` and `modules` settings"]
+    message: Annotated[str, "Text for people"]
+    level: Annotated[str, "Log level"]
+    logger: Annotated[str, "The logger's name"]
+
+    # Compiles and graphs
+    function: Annotated[str, "The function being compiled"]
+    phase: Annotated[str, "A step of the compile, such as `aot_autograd` or `inductor`"]
+    error: Annotated[str, "The exception that ended it"]
+    cache: Annotated[str, "`aot_autograd` or `fx_graph`"]
+    graph: Annotated[str, "One id per traced graph, unique within a process"]
+    purpose: Annotated[str, "What the graph is for: see [Graphs](#graphs)"]
+    parent_graph: Annotated[str, "The graph that was being traced when this one began"]
+    joint: Annotated[str, "The graph that the copy step was called on"]
+    subgraph: Annotated[str, "The node's path within the joint module, empty for the joint graph itself"]
+    node_count: Annotated[int, "Number of nodes"]
+
+    # A node
+    node: Annotated[str, "The node's name"]
+    op: Annotated[str, "The FX opcode"]
+    target: Annotated[str, "What the node calls"]
+    inputs: Annotated[list[str], "The nodes it reads"]
+    seq_nr: Annotated[int, "The node's `seq_nr`"]
+    module: Annotated[str, "The innermost module's path; after a copy, the donor's"]
+    module_class: Annotated[str, "That module's class"]
+    file: Annotated[str, "The innermost source file outside PyTorch"]
+    line: Annotated[int, "The line in that file"]
+    text: Annotated[str, "The source text of that line"]
+    custom: Annotated[Labels, "The labels at that moment"]
+    origin_graph: Annotated[str, "The graph of the node that was being interpreted when this one was made"]
+    origin_node: Annotated[str, "That node"]
+
+    # PyTorch's decisions
+    source: Annotated[str, "Where the number or the metadata came from"]
+    inherited: Annotated[list[str], "The fields copied from the tracing context"]
+    tag: Annotated[str, "The node's `partitioner_tag`"]
+    dead: Annotated[bool, "No output or side effect depends on the node"]
+    from_node: Annotated[str, "The donor, the replay node, or the node that won a duplicate number"]
+    from_graph: Annotated[str, "Its graph, where that is another"]
+    from_module: Annotated[str, "The replay node's module"]
+    fields: Annotated[list[str], "The metadata fields that were written"]
+    overwritten: Annotated[dict[str, Any], "The values that were replaced, by field"]
+    reason: Annotated[str, "Why the node was passed over, or the cache not used"]
+    old_name: Annotated[str, "The node's name in the AOT backward graph"]
+    aot_id: Annotated[int, "The AOTAutograd graph's id"]
+    reuse: Annotated[int, "How often that graph had been inlined before"]
+    what: Annotated[str, "The piece of tracing state that leaked"]
+    left_by: Annotated[str, "The graph whose trace left it; absent when unknown"]
+    thread: Annotated[str, "The thread that set it"]
+    leaked: Annotated[Labels, "The labels that leaked"]
+
+    # Evidence of ownership
+    grad_fn: Annotated[str, "The autograd node that was running"]
+    grad_fn_seq_nr: Annotated[int, "That autograd node's own number"]
+    role: Annotated[str, "`backward`, `accumulation`, `recompute` or `inner_backward`; absent on forward nodes"]
+    owner: Annotated[Place, "The forward code that really made this node; absent when unknown"]
+    written: Annotated[Labels, "Labels set by the backward code itself"]
+    kept: Annotated[list[str], "Keys of labels that the node rightly has although its owner lacks them"]
+    in_function: Annotated[bool, "The donor lies inside the forward() of the autograd.Function that owns the node"]
+    before: Annotated[Place, "The node's attribution before the change"]
+    after: Annotated[Place, "And after it"]
+
+
+ENVELOPE = ("v", "ts", "event", "artifact", "run", "rank", "pid")
+NODE = ("graph", "node", "op", "target")
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    artifact: str
+    when: str
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+
+
+_EVIDENCE = ("grad_fn", "grad_fn_seq_nr", "role", "owner", "written", "kept")
+_MADE = ("origin_graph", "origin_node", *_EVIDENCE)
+_VERDICT = ("joint", "subgraph", "tag", "dead", *_EVIDENCE)
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        Kind("run.started", "run", "A process's first line", ("versions", "command", "settings", "host"),
+             ("world_size",)),
+        Kind("run.finished", "run", "A process's last line, on a clean exit", ("counts", "dropped", "filtered"),
+             ("dropped_by",)),
+        Kind("log.capped", "run", "The file reached `max_size`; later events are only counted", ("message",)),
+        Kind("probe.failed", "run", "A probe could not attach or raised, so events are missing", ("message",)),
+        Kind("compile.started", "annotation", "Dynamo starts on a frame", ("function", "file", "line")),
+        Kind("compile.finished", "annotation", "It is done", (), ("error",)),
+        Kind("phase.started", "annotation", "One of PyTorch's timed steps starts", ("phase",)),
+        Kind("phase.finished", "annotation", "It is done", ("phase",), ("error",)),
+        Kind("cache.hit", "annotation", "A compile is served without tracing", ("cache",)),
+        Kind("cache.missed", "annotation", "A cache was asked and did not serve", ("cache", "reason")),
+        Kind("graph.started", "annotation", "A trace starts", ("graph", "purpose"), ("parent_graph",)),
+        Kind("graph.finished", "annotation", "It ends", ("graph", "purpose", "node_count"), ("error",)),
+        Kind("source.seen", "annotation", "A source line is first named in a trace", ("file", "line", "text")),
+        Kind("node.created", "annotation", "A node is traced and given no `seq_nr`", (*NODE, "inputs"), _MADE),
+        Kind("seq_nr.assigned", "annotation", "A node is traced and given a `seq_nr`",
+             (*NODE, "inputs", "seq_nr", "source", "inherited"), _MADE),
+        Kind("gradient_acc.tagged", "annotation", "A node is marked `is_gradient_acc`", NODE, _EVIDENCE),
+        Kind("copy.started", "annotation", "The forward-to-backward copy step starts", ("joint", "node_count")),
+        Kind("meta.indexed", "annotation", "It takes a forward node as the donor for its `seq_nr`",
+             (*NODE, "seq_nr"), _VERDICT),
+        Kind("meta.copied", "annotation", "Metadata moves from one node to another",
+             (*NODE, "source", "fields", "overwritten"),
+             ("from_node", "from_graph", "from_module", "in_function", *_VERDICT)),
+        Kind("meta.skipped", "annotation", "The copy step passes a node over", (*NODE, "reason"),
+             ("from_node", "from_graph", *_VERDICT)),
+        Kind("copy.finished", "annotation", "The copy step ends", ("joint", "counts"), ("error",)),
+        Kind("meta.repaired", "annotation", "Repair corrects a node", (*NODE, "fields", "before", "after"),
+             ("joint", "subgraph", *_EVIDENCE)),
+        Kind("node.renamed", "annotation", "Compiled autograd inlines an AOT backward node",
+             (*NODE, "old_name", "aot_id", "reuse"), ("inputs",)),
+        Kind("state.leaked", "annotation", "A trace sees tracing state that it did not set", ("graph", "what"),
+             ("left_by", "thread", "leaked", "node")),
+        Kind("grad_fn.entered", "grad_fn", "PyTorch's tracing state enters an autograd node", (),
+             ("grad_fn", "grad_fn_seq_nr", "graph")),
+        Kind("grad_fn.left", "grad_fn", "It leaves one", (), ("grad_fn", "grad_fn_seq_nr", "graph")),
+        Kind("torch.log", "torch:NAME", "PyTorch logs to one of its own artifacts", ("message", "level", "logger")),
+    )
+}  # fmt: skip
+
+
+def verdict_of(event: Event) -> str | None:
+    """`indexed`, `copied` or the reason for a skip; None for a line that is no verdict of the copy step."""
+    name = event["event"]
+    if name == "meta.skipped":
+        return event.get("reason", "unknown")
+    if name == "meta.copied":
+        return "copied" if event.get("source") == "forward_node" else None
+    return "indexed" if name == "meta.indexed" else None

@@ -1,0 +1,155 @@
+"""What an exporter is, how one is found, and the outlet that keeps its faults away from the job."""
+
+from __future__ import annotations
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from typing import Protocol
+
+from graphlog.events import Event
+from graphlog.notices import describe, did_you_mean, warn
+from graphlog.settings import Settings
+
+GROUP = "graphlog.exporters"
+MAX_QUEUED = 100_000
+CLOSE_SECONDS = 4.0
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """What an exporter is told about the process it serves."""
+
+    run: str
+    rank: int
+    pid: int
+    host: str
+    folder: str  # the run's folder, absolute; it exists only once an exporter has made it
+    settings: Settings
+
+
+class Exporter(Protocol):
+    """Made with a `RunInfo` at a process's first event, and anew in a forked child.
+
+    It runs on a thread of its own unless its class sets `inline = True`, a promise never to block. It may keep
+    an int attribute `dropped`, which is added to the run's count, and a str attribute `destination` for the
+    closing line.
+    """
+
+    def export(self, events: Sequence[Event]) -> None:
+        """Takes events, which it must not change. Raising turns the exporter off."""
+
+    def close(self) -> None: ...
+
+
+Factory = Callable[[RunInfo], Exporter]
+
+
+def find_exporters(names: Sequence[str]) -> dict[str, Factory]:
+    """Loads exporters by entry point. If none of those named exists, JSON stands in, so that nothing is lost."""
+    known = {point.name.lower(): point for point in entry_points(group=GROUP)}
+    factories: dict[str, Factory] = {}
+    for name in names:
+        if name not in known:
+            hint = did_you_mean(name, known) or f" There are: {', '.join(sorted(known))}."
+            warn(f"unknown exporter {name!r} is ignored.{hint}")
+            continue
+        try:
+            factories[name] = known[name].load()
+        except Exception as error:
+            warn(f"exporter {name!r} could not be loaded: {describe(error)}")
+    return factories if factories or "json" in names else find_exporters(["json"])
+
+
+class Outlet:
+    """Calls one exporter on the emitting thread. After a fault it counts what that exporter misses."""
+
+    def __init__(self, name: str, factory: Factory, info: RunInfo) -> None:
+        self.name = name
+        self._exporter: Exporter | None = None
+        self._broken = False
+        self._missed = 0
+        self._start(factory, info)
+
+    @property
+    def dropped(self) -> int:
+        own = getattr(self._exporter, "dropped", 0)
+        return self._missed + (own if isinstance(own, int) else 0)
+
+    @property
+    def destination(self) -> str:
+        return str(getattr(self._exporter, "destination", self.name))
+
+    def _start(self, factory: Factory, info: RunInfo) -> None:
+        try:
+            self._exporter = factory(info)
+        except (Exception, SystemExit) as error:
+            self._break(error)
+
+    def _break(self, error: BaseException) -> None:
+        self._broken = True
+        warn(f"the {self.name} exporter is off and the job goes on: {describe(error)}", key=f"exporter {self.name}")
+
+    def export(self, events: Sequence[Event]) -> None:
+        if self._exporter is not None and not self._broken:
+            try:
+                return self._exporter.export(events)
+            except (Exception, SystemExit) as error:
+                self._break(error)
+        self._missed += len(events)
+
+    def close(self, deadline: float) -> None:
+        if self._exporter is not None:
+            try:
+                self._exporter.close()
+            except (Exception, SystemExit) as error:
+                self._break(error)
+
+
+class ThreadedOutlet(Outlet):
+    """Calls an exporter from a bounded queue, so that a slow or stuck one cannot hold up the job."""
+
+    def _start(self, factory: Factory, info: RunInfo) -> None:
+        self._queue: queue.SimpleQueue[Sequence[Event] | None] = queue.SimpleQueue()
+        self._queued = self._handled = self._refused = 0  # each is changed by one thread only
+        self._thread = threading.Thread(
+            target=self._work, args=(factory, info), name=f"graphlog-{self.name}", daemon=True
+        )
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            self._break(error)
+
+    @property
+    def dropped(self) -> int:
+        return super().dropped + self._refused
+
+    def _work(self, factory: Factory, info: RunInfo) -> None:
+        super()._start(factory, info)
+        while (events := self._queue.get()) is not None:
+            super().export(events)
+            self._handled += len(events)
+        super().close(0)
+
+    def export(self, events: Sequence[Event]) -> None:
+        if self._queued - self._handled >= MAX_QUEUED:
+            self._refused += len(events)
+            warn(f"the {self.name} exporter is {MAX_QUEUED:,} events behind; newer ones are dropped and counted")
+        else:
+            self._queued += len(events)
+            self._queue.put(events)
+
+    def close(self, deadline: float) -> None:
+        self._queue.put(None)
+        if self._thread.is_alive():
+            self._thread.join(max(0.0, deadline - time.monotonic()))
+        if self._thread.is_alive():
+            warn(f"the {self.name} exporter did not finish within {CLOSE_SECONDS:g} s and is left behind")
+        self._refused += self._queued - self._handled
+
+
+def open_outlet(name: str, factory: Factory, info: RunInfo) -> Outlet:
+    return (Outlet if getattr(factory, "inline", False) else ThreadedOutlet)(name, factory, info)

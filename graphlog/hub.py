@@ -1,0 +1,66 @@
+"""The one route from probes and loggers to every recording that is on."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from graphlog.notices import warn
+
+if TYPE_CHECKING:
+    from graphlog.events import Event
+    from graphlog.recording import Recording
+    from graphlog.spans import Span
+
+recordings: tuple[Recording, ...] = ()
+enabled: set[str] = set()  # changed in place: loggers hold on to it
+
+
+def add(recording: Recording) -> None:
+    global recordings
+    recordings = (*recordings, recording)
+    refresh()
+
+
+def remove(recording: Recording) -> None:
+    global recordings
+    recordings = tuple(other for other in recordings if other is not recording)
+    refresh()
+
+
+def refresh() -> None:
+    wanted = {name for recording in recordings for name in recording.select_artifacts()}
+    enabled.update(wanted)
+    enabled.intersection_update(wanted)
+
+
+def emit(events: Sequence[Event], span: Span | None, artifact: str = "annotation") -> None:
+    """Hands over events that hold clean values only. They belong under `span`; None is the run itself."""
+    for recording in recordings:
+        recording.emit(events, artifact, span)
+
+
+def start(event: Event, span: Span, artifact: str = "annotation") -> None:
+    for recording in recordings:
+        recording.emit((event,), artifact, span, "open")
+
+
+def finish(event: Event, span: Span, artifact: str = "annotation") -> None:
+    for recording in recordings:
+        recording.emit((event,), artifact, span, "close")
+
+
+def report_fault(where: str, message: str) -> None:
+    """Says once, on stderr and in the log, that `where` failed, and counts each time."""
+    warn(message, key=where)
+    for recording in recordings:
+        recording.count_fault(where, message)
+
+
+def in_compile(event: Event) -> Event:
+    """Adds the id of the compile that this thread is in, if any."""
+    guards = sys.modules.get("torch._guards")
+    if guards and (compile_id := guards.CompileContext.current_compile_id()) is not None:
+        event["compile_id"] = str(compile_id)
+    return event

@@ -1,0 +1,32 @@
+"""Which labels a backward node should carry. `check` and repair both ask here, so they cannot disagree."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+# PyTorch keeps these in `custom` and acts on them. They differ between a node and its owner by design.
+_TORCH_KEYS = frozenset({"call_id", "nested_region_config", "stream"})
+_TORCH_PREFIXES = ("_torchdynamo_", "_region_activation_memory_budget")
+
+
+def is_users(key: object) -> bool:
+    return not (isinstance(key, str) and (key in _TORCH_KEYS or key.startswith(_TORCH_PREFIXES)))
+
+
+def users_labels(custom: Mapping[Any, Any] | None) -> dict[Any, Any]:
+    return {key: value for key, value in custom.items() if is_users(key)} if custom else {}
+
+
+def rightful(
+    has: Mapping[Any, Any] | None,
+    owners: Mapping[Any, Any] | None,
+    written: Mapping[Any, Any] | None,
+    kept: Collection[Any],
+) -> dict[Any, Any]:
+    """The user's labels that a node should have: its owner's, under those that the backward code wrote.
+
+    `kept` names labels that the node may hold besides, such as those set around the whole step.
+    """
+    besides = {key: value for key, value in has.items() if key in kept} if has and kept else {}
+    return users_labels({**besides, **(owners or {}), **(written or {})})

@@ -1,0 +1,60 @@
+"""The records that say which forward code a node belongs to."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphlog.events import Event, Place
+from graphlog.labels import users_labels
+from graphlog.probes.places import attribution
+from graphlog.values import clean_labels
+
+
+class Owner:
+    """A place in forward code: `place` for the log, and PyTorch's own objects for repair."""
+
+    __slots__ = ("custom", "module_stack", "place", "source_fn_stack", "torch_knows_module")
+
+    def __init__(self, custom: Any, module_stack: Any, source_fn_stack: Any, stack_trace: object) -> None:
+        self.custom: dict[Any, Any] = users_labels(custom) if type(custom) is dict else {}
+        self.module_stack = module_stack
+        self.torch_knows_module = True  # False when the stack is one that we kept
+        self.source_fn_stack = source_fn_stack
+        self.place: Place = attribution({}, self.custom, module_stack, stack_trace)
+
+    @classmethod
+    def of_meta(cls, meta: dict[str, Any]) -> Owner:
+        stacks = meta.get("nn_module_stack"), meta.get("source_fn_stack")
+        return cls(meta.get("custom"), *stacks, meta.get("stack_trace"))
+
+    def at(self, line: object) -> Owner:
+        if isinstance(line, tuple):
+            self.place["file"], self.place["line"] = line
+        return self
+
+    def with_labels(self, labels: dict[Any, Any]) -> Owner:
+        if not labels:
+            return self
+        other = Owner(self.custom | labels, self.module_stack, self.source_fn_stack, None)
+        other.place = self.place | other.place
+        other.torch_knows_module = self.torch_knows_module
+        return other
+
+
+class Evidence:
+    """What was going on when a node was made during a backward. None of it comes from `seq_nr` or a tag."""
+
+    __slots__ = ("fields", "kept", "owner", "role", "written")
+
+    def __init__(self, role: str, owner: Owner | None, written: dict[Any, Any], kept: list[Any], grad_fn: Event) -> None:
+        self.role = role
+        self.owner = owner
+        self.written = written
+        self.kept = kept
+        self.fields = fields = grad_fn | {"role": role}
+        if owner:
+            fields["owner"] = owner.place
+        if written:
+            fields["written"] = clean_labels(written)
+        if kept:
+            fields["kept"] = list(clean_labels(dict.fromkeys(kept, 0)))

@@ -1,0 +1,30 @@
+"""The `grad_fn` artifact: PyTorch's tracing state entering and leaving an autograd node."""
+
+from __future__ import annotations
+
+from torch.fx import traceback as fx_traceback
+
+from graphlog import hub, spans
+from graphlog.events import Event
+from graphlog.probes.backward import current_autograd_node, fields_of
+from graphlog.probes.owners import current_graph
+from graphlog.probes.patching import Patch
+
+
+def _report(name: str) -> None:
+    numbers = fx_traceback.current_meta.get("grad_fn_seq_nr")
+    if not numbers or not fx_traceback.has_preserved_node_meta():
+        return  # PyTorch does nothing then
+    graph = current_graph()
+    event: Event = (graph.fields if graph else hub.in_compile({})) | {"event": name}
+    if (node := current_autograd_node()) is not None:
+        event["grad_fn"] = fields_of(node)["grad_fn"]
+    if numbers[-1] < 2**63:
+        event["grad_fn_seq_nr"] = numbers[-1]
+    hub.emit([event], graph.span if graph else spans.current.span, "grad_fn")
+
+
+PATCHES = (
+    Patch("torch.fx.traceback", "set_grad_fn_seq_nr", after=lambda call, result: _report("grad_fn.entered")),
+    Patch("torch.fx.traceback", "reset_grad_fn_seq_nr", before=lambda: _report("grad_fn.left")),
+)

@@ -1,0 +1,331 @@
+"""Finds the true owner of each node made during a backward. docs/ownership.md explains the method."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.fx import traceback as fx_traceback
+
+from graphlog.labels import is_users, users_labels
+from graphlog.probes import graphs, state
+from graphlog.probes.backward import Backward, Running, current_autograd_node, roots_of, running
+from graphlog.probes.evidence import Evidence, Owner
+from graphlog.probes.graphs import Traced
+from graphlog.probes.patching import Patch, hide_from_dynamo
+from graphlog.probes.places import caller
+from graphlog.probes.timeline import Source, Tracing, counter
+from graphlog.values import clean
+
+_thread = graphs.thread
+_NOTHING: dict[Any, Any] = {}
+_operators: dict[int, tuple[object, str]] = {}
+
+
+def current_graph() -> Traced | None:
+    """The graph being traced. A CUDA backward runs on autograd's own threads, which began no trace."""
+    if traces := _thread.traces:
+        return traces[-1]
+    entry = running.get(current_autograd_node()) if running else None
+    return entry.graph if entry else None
+
+
+def running_in(graph: Traced) -> Running | None:
+    """A subgraph traced within a backward does not belong, as a whole, to the autograd node that traces it."""
+    entry = running.get(current_autograd_node()) if running else None
+    return entry if entry and entry.graph is graph else None
+
+
+def _inherited(graph: Traced, node: Any) -> Evidence | None:
+    """A retrace of a backward is still that backward, unless AOTAutograd takes it for a new forward."""
+    origin = graphs.known.get(node.graph) if isinstance(node, torch.fx.Node) else None
+    if origin is None or not origin.evidence or graph.purpose in ("joint", "inference"):
+        return None
+    return origin.evidence.get(node.name)
+
+
+def _what_runs(tracing: Tracing) -> Any:
+    """An FX node, a line of plain Python code, or None."""
+    return tracing.source.node if tracing.source else caller("trace")
+
+
+def _forward_place(tracing: Tracing, runs: Any) -> Owner:
+    context = meta = fx_traceback.current_meta
+    custom = context.get("custom")
+    if isinstance(runs, torch.fx.Node):
+        meta = runs.meta
+        if not tracing.source and type(meta.get("custom")) is dict:
+            custom = (custom or {}) | meta["custom"]  # generated code, which PyTorch runs without its labels
+    stack = meta.get("nn_module_stack") or dict(tracing.tracer.module_stack)
+    owner = Owner(custom, stack or dict(tracing.modules), meta.get("source_fn_stack"), meta.get("stack_trace"))
+    owner.torch_knows_module = bool(stack)
+    return owner.at(runs)
+
+
+def _owner_now(graph: Traced, tracing: Tracing) -> Owner | None:
+    """The owner of an autograd node made at this moment, which may be in the middle of a backward."""
+    entry, source = running_in(graph), tracing.source
+    if entry and entry.role == "backward" and not (source and source.under is entry):
+        return entry.owner and entry.owner.with_labels(state.labels_written_under(entry))
+    runs = _what_runs(tracing)
+    if evidence := _inherited(graph, runs):
+        return evidence.owner and evidence.owner.with_labels(evidence.written)
+    return _forward_place(tracing, runs)
+
+
+def settle(graph: Traced, tracing: Tracing) -> None:
+    """Gives the autograd nodes made since the last call to the context that is about to end."""
+    timeline = tracing.timeline()
+    if counter() != timeline.upto:
+        timeline.close_stretch(_owner_now(graph, tracing), None if tracing.source else tracing.previous_op)
+
+
+def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -> Evidence | None:
+    """Takes note of a new node. Returns its evidence, or None for a forward node."""
+    settle(graph, tracing)
+    source = tracing.source
+    runs = None
+    if source is None:
+        runs = None if entry else caller("trace")
+        tracing.previous_op = None if entry else _forward_place(tracing, runs)
+    elif source.under is entry:
+        runs = source.node
+    if tracing.applying:
+        (frame_id, function), tracing.applying = tracing.applying, None
+        if _is_on_stack(frame_id):
+            graph.inside[node.name] = function
+
+    evidence = None
+    if (replayed := fx_traceback.current_replay_node) is not None:
+        # Functionalization rebuilds a tensor when it is next read. The work is still that of its maker.
+        evidence = graphs.of_graph(replayed.graph).evidence.get(replayed.name)
+        if evidence is None and entry:
+            evidence = Evidence(entry.role, Owner.of_meta(replayed.meta), _NOTHING, [], entry.fields)
+    elif runs and graph.purpose != "joint":
+        evidence = _inherited(graph, runs)
+    if evidence is None and entry:
+        evidence = _from_engine(tracing, node, entry)
+    elif evidence is None and graph.parent and isinstance(runs, torch.fx.Node) and node.op == "call_function":
+        # The backward of cond and its kin traces the branch's forward once more.
+        outer = running.get(current_autograd_node())
+        if outer and outer.role == "backward":
+            owner = _forward_place(tracing, runs)
+            evidence = Evidence("recompute", owner, _NOTHING, _others(node, owner, _NOTHING), outer.fields)
+    if evidence:
+        graph.evidence[node.name] = evidence
+    return evidence
+
+
+def _from_engine(tracing: Tracing, node: Any, entry: Running) -> Evidence:
+    source = tracing.source if tracing.source and tracing.source.under is entry else None
+    if entry.done or (entry.is_leaf and not source and not caller("_engine_run_backward")):
+        return Evidence("accumulation", None, _NOTHING, [], entry.fields)
+    has = node.meta.get("custom")
+    if not has and not tracing.recomputing:
+        entry.plain = entry.plain or Evidence(entry.role, entry.owner, _NOTHING, [], entry.fields)
+        return entry.plain
+
+    role, owner, written = entry.role, entry.owner, state.labels_written_under(entry)
+    if tracing.recomputing:
+        role, owner, written = "recompute", _recomputed(tracing, source, written), _NOTHING
+    elif source:  # Dynamo traced this backward() or hook at its call, so the call's labels are mixed with its own
+        owners = owner.custom if owner else _NOTHING
+        written = {k: v for k, v in users_labels(has).items() if k not in owners or clean(v) != clean(owners[k])}
+    return Evidence(role, owner, written, _others(node, owner, written), entry.fields)
+
+
+def _others(node: Any, owner: Owner | None, written: dict[Any, Any]) -> list[Any]:
+    """The keys of labels that were around the backward as a whole."""
+    owners = owner.custom if owner else _NOTHING
+    return [key for key in node.meta.get("custom") or () if is_users(key) and key not in written and key not in owners]
+
+
+def _recomputed(tracing: Tracing, source: Source | None, written: dict[Any, Any]) -> Owner | None:
+    """checkpoint() runs forward code again, but without the labels and modules that were around its call."""
+    here, call = _forward_place(tracing, source and source.node), tracing.recomputing[-1]
+    if source or call is None:
+        return here if source else None
+    owner = Owner(call.custom | written, here.module_stack or call.module_stack, call.source_fn_stack, None)
+    owner.torch_knows_module = here.torch_knows_module
+    return owner.at(caller("_engine_run_backward"))
+
+
+def _is_on_stack(frame_id: int) -> bool:
+    frame: FrameType | None = sys._getframe(2)
+    while frame and not (id(frame) == frame_id and frame.f_code.co_name == "apply"):
+        frame = frame.f_back
+    return frame is not None
+
+
+def _active() -> tuple[Traced, Tracing] | None:
+    graph = current_graph()
+    return (graph, graph.tracing) if graph and graph.tracing else None
+
+
+def _enter_source(node: Any, *args: object, **kwargs: object) -> tuple[Traced, Tracing] | None:
+    if active := _active():
+        graph, tracing = active
+        settle(graph, tracing)
+        tracing.source = Source(node, running_in(graph), tracing.source)
+    return active
+
+
+def _leave_source(active: tuple[Traced, Tracing], error: None) -> None:
+    graph, tracing = active
+    try:
+        settle(graph, tracing)
+    finally:
+        tracing.source = tracing.source and tracing.source.outer
+
+
+def _enter_labels(annotation_dict: Any) -> state.Block:
+    active = _active()
+    if active:
+        settle(*active)
+    return state.open_block(annotation_dict, active and running_in(active[0]))
+
+
+def _leave_labels(block: state.Block, error: None) -> None:
+    try:
+        if active := _active():
+            settle(*active)
+    finally:
+        state.close_block(block)
+
+
+def _enter_module(tracer: Any, module: Any, *args: object, **kwargs: object) -> tuple[Tracing, str] | None:
+    """Plain make_fx keeps no module stack, so we keep one. Paths start at the outermost module called."""
+    if isinstance(module, torch.fx.GraphModule) or not (active := _active()):
+        return None
+    tracing = active[1]
+    if id(module) not in tracing.module_names:
+        if tracing.modules:
+            return None  # not a submodule: its work counts as its caller's
+        for name, child in module.named_modules():
+            tracing.module_names.setdefault(id(child), name)
+    path = key = tracing.module_names[id(module)]
+    while key in tracing.modules:
+        key += "@"
+    tracing.modules[key] = (path, type(module))
+    return tracing, key
+
+
+def _leave_module(token: tuple[Tracing, str], error: BaseException | None) -> None:
+    del token[0].modules[token[1]]
+
+
+def _made_here(made: object, *args: object, **kwargs: object) -> Owner | None:
+    if not (active := _active()):
+        return None
+    settle(*active)
+    owners = active[1].timeline().by_object
+    owners.pop(id(made), None)
+    if owner := _owner_now(*active):
+        owners[id(made)] = owner
+    return owner
+
+
+def _function_applied(ctx: object) -> None:
+    if (owner := _made_here(ctx)) and (active := _active()):
+        active[1].applying = (id(sys._getframe(2)), owner)
+
+
+def _start_recompute(hook: object, frame_ref: Any, *args: object, **kwargs: object) -> None:
+    if active := _active():
+        active[1].recomputing.append(active[1].timeline().by_object.get(id(frame_ref())))
+
+
+def _end_recompute(*args: object) -> None:
+    if (active := _active()) and active[1].recomputing:
+        active[1].recomputing.pop()
+
+
+def _start_backward(outputs: Any, *args: object, **kwargs: object) -> Backward | None:
+    if not (active := _active()):
+        return None
+    roots = roots_of(outputs)  # may rebuild a stale view's grad_fn, as the engine is about to
+    settle(*active)
+    return Backward(active[0], roots)
+
+
+def _end_backward(backward: Backward, error: BaseException | None) -> None:
+    backward.end()
+
+
+def _operator_kind(op: Any) -> str:
+    """`view`, `mutation`, `query` for one that reads no data, or `other`."""
+    schema = getattr(op, "_schema", None)
+    kind = "other"
+    if schema and schema.is_mutable:
+        kind = "mutation"
+    elif schema and (schema.name == "aten::detach" or not any("Tensor" in str(r.type) for r in schema.returns)):
+        kind = "query"
+    elif schema and op.is_view:
+        kind = "view"
+    _operators[id(op)] = (op, kind)
+    return kind
+
+
+def _dispatched(call: tuple[Any, ...], result: Any, functional: bool = True) -> None:
+    graph = current_graph()
+    if graph is None or (tracing := graph.tracing) is None or result is NotImplemented:
+        return
+    if functional:
+        tracing.functional = True
+    elif tracing.functional:
+        return  # autograd works on the tensors of the outermost mode
+    op = call[1]
+    known = _operators.get(id(op))
+    kind = known[1] if known else _operator_kind(op)
+    views = tracing.timeline().views
+    if kind == "view":
+        with torch._C.DisableTorchFunction():
+            if not call[3][0].is_inference():
+                views.saw_view(op, call[3], result, counter(), lambda: _owner_now(graph, tracing))
+    elif kind == "mutation" or (views.mutated and kind == "other"):
+        with torch._C.DisableTorchFunction():
+            views.saw_op(call[3] if len(call) > 3 else (), counter(), mutates=kind == "mutation")
+
+
+def _proxy_dispatched(call: tuple[Any, ...], result: Any) -> None:
+    _dispatched(call, result, False)
+
+
+def _node_copied(call: tuple[Any, ...], copy: Any) -> None:
+    """scan and while_loop partition and copy their backward graphs in the middle of the trace."""
+    node = call[1]
+    if (origin := graphs.known.get(node.graph)) and (evidence := origin.evidence.get(node.name)):
+        graphs.of_graph(copy.graph).evidence[copy.name] = evidence
+
+
+def foreign_source(graph: Traced) -> str | None:
+    """The name of another thread whose Interpreter has replaced the one global `current_meta` under us."""
+    for other in state.root_traces:
+        if other.thread not in (graph.thread, threading.get_ident()) and other.tracing and other.tracing.source:
+            origin = fx_traceback.current_meta.get("from_node")
+            if origin and origin[0].graph_id == id(other.tracing.source.node.graph):
+                return state.thread_name(other.thread)
+    return None
+
+
+hide_from_dynamo(Running.finish)
+
+_PROXY_TENSOR = "torch.fx.experimental.proxy_tensor"
+_CHECKPOINT = "torch.utils.checkpoint"
+ANNOTATE = Patch("torch.fx.traceback", "annotate", _enter_labels, finish=_leave_labels, context=True)
+# Eager code passes through several of these, so they are in place only while a trace runs.
+WHILE_TRACING = (
+    Patch("torch.fx.traceback", "set_current_meta", _enter_source, finish=_leave_source, context=True),
+    Patch("torch.autograd", "_engine_run_backward", _start_backward, finish=_end_backward),
+    Patch("torch.autograd.function", "BackwardCFunction.__init__", _function_applied),
+    Patch(_CHECKPOINT, "_CheckpointFrame.__init__", _made_here),
+    Patch(_CHECKPOINT, "_recomputation_hook.__init__", _start_recompute),
+    Patch(_CHECKPOINT, "_recomputation_hook.__exit__", _end_recompute),
+    Patch(_PROXY_TENSOR, "PythonKeyTracer.call_module", _enter_module, finish=_leave_module),
+    Patch(_PROXY_TENSOR, "ProxyTorchDispatchMode.__torch_dispatch__", after=_proxy_dispatched),
+    Patch("torch._subclasses.functional_tensor", "FunctionalTensorMode.__torch_dispatch__", after=_dispatched),
+    Patch("torch.fx.graph", "Graph.node_copy", after=_node_copied),
+)

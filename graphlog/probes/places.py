@@ -1,0 +1,141 @@
+"""Reads a node's module, file and line out of its metadata, or a place out of the Python stack."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import os
+import re
+import sys
+import weakref
+from collections.abc import Mapping
+from functools import lru_cache
+from types import FrameType
+from typing import Any, cast
+
+import torch
+
+import graphlog
+from graphlog.events import Event, Place
+from graphlog.values import clean_labels, clean_text
+
+TORCH_DIR = os.path.dirname(torch.__file__) + os.sep
+OWN_DIR = os.path.dirname(graphlog.__file__) + os.sep
+_NN_DIR = TORCH_DIR + "nn" + os.sep
+_GENERATED = ("<eval_with_key>", "fx_generated_")
+_NOT_USERS = (TORCH_DIR, OWN_DIR, contextlib.__file__, "<frozen ", *_GENERATED)
+_ASSIGNED = re.compile(r"\s*(\w+)\s*[:=]")
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
+_SUBSCRIPT = re.compile(r"""(?:\._modules)?\[(?:'([^']*)'|"([^"]*)"|(-?\d+))\]""")
+_GETATTR = re.compile(r"getattr\(([^()]*), '([^']*)'\)")
+_ROOTS = ("L.self", "L.fn", "L.__self__", "L", "G")
+_targets: dict[int, tuple[object, str]] = {}
+_nodes_by_name: weakref.WeakKeyDictionary[Any, Mapping[str, Any]] = weakref.WeakKeyDictionary()
+
+
+@lru_cache(maxsize=4096)
+def location(stack_trace: str) -> tuple[str, int] | None:
+    """The innermost frame outside PyTorch or, when there is none, the innermost one."""
+    frames = _FRAME.findall(stack_trace)
+    if not frames:
+        return None
+    file, line = next((frame for frame in reversed(frames) if not frame[0].startswith(_NOT_USERS)), frames[-1])
+    return clean_text(file), int(line)
+
+
+@lru_cache(maxsize=8192)
+def module_path(recorded: str) -> str:
+    """`L['self'].layers[0].mlp`, as Dynamo records it, is `layers.0.mlp`, as `named_modules` would."""
+    path, changed = recorded, 1
+    while changed:
+        path, changed = _GETATTR.subn(r"\1.\2", path)
+    path = _SUBSCRIPT.sub(lambda match: "." + (match[1] or match[2] or match[3] or ""), path)
+    if recorded.startswith(("L[", "G[", "getattr(")):
+        root = next((root for root in _ROOTS if path == root or path.startswith(root + ".")), "")
+        path = path[len(root) :].lstrip(".")
+    return clean_text(path)
+
+
+def attribution(into: Any, custom: object, module_stack: Any, stack_trace: object) -> Any:
+    """Adds the fields of a `Place` that are known to `into`, and returns it."""
+    if module_stack:
+        entry = next(reversed(module_stack.values()))
+        path, kind = entry if type(entry) is tuple else ("", entry)
+        if path := module_path(path):
+            into["module"] = path
+        into["module_class"] = kind.__name__ if isinstance(kind, type) else str(kind).rpartition(".")[2]
+    if type(stack_trace) is str and (found := location(stack_trace)):
+        into["file"], into["line"] = found
+    if custom is not None and (labels := clean_labels(custom)):
+        into["custom"] = labels
+    return into
+
+
+def place_of(meta: Mapping[str, Any]) -> Place:
+    stack = meta.get("fwd_nn_module_stack") or meta.get("nn_module_stack")
+    return cast(Place, attribution({}, meta.get("custom"), stack, meta.get("stack_trace")))
+
+
+def target_name(target: Any) -> str:
+    if type(target) is str:
+        return target
+    if known := _targets.get(id(target)):
+        return known[1]
+    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        _targets[id(target)] = (target, str(target))  # operators live for ever anyway, unlike a user's function
+        return str(target)
+    name = getattr(target, "__name__", None)
+    module = getattr(target, "__module__", None)
+    if not isinstance(name, str):
+        return type(target).__name__
+    return clean_text(f"{module.lstrip('_')}.{name}" if isinstance(module, str) else name)
+
+
+def about(node: Any, name: str, graph: Event) -> Event:
+    """The event `name` about `node`, as the node is now. `graph` holds the fields of its graph."""
+    meta = node.meta
+    event = graph.copy()
+    event["event"] = name
+    event["node"] = node.name
+    event["op"] = node.op
+    event["target"] = target_name(node.target)
+    if type(number := meta.get("seq_nr")) is int:
+        event["seq_nr"] = number
+    stack = meta.get("fwd_nn_module_stack") or meta.get("nn_module_stack")
+    attribution(event, meta.get("custom"), stack, meta.get("stack_trace"))
+    return event
+
+
+def caller(boundary: str) -> Any:
+    """What is running: a user's `(file, line)`, the node behind a line of FX-generated code, or None.
+
+    The search goes no further out than PyTorch's function `boundary`.
+    """
+    frame: FrameType | None = sys._getframe(2)
+    inner = None
+    while frame:
+        code = frame.f_code
+        if not code.co_filename.startswith(_NOT_USERS):
+            if code.co_filename != "<string>" or code.co_name != "<lambda>":  # make_fx's shim for varargs
+                return clean_text(code.co_filename), frame.f_lineno
+        elif code.co_name == boundary:
+            break
+        elif code.co_name == "forward":
+            if code.co_filename.startswith(_GENERATED):
+                return _generated_node(frame)
+            if inner is None and code.co_filename.startswith(_NN_DIR):
+                inner = code.co_filename, frame.f_lineno
+        frame = frame.f_back
+    return inner
+
+
+def _generated_node(frame: FrameType) -> Any:
+    """FX writes one statement a node, and names the variable after it."""
+    assigned = _ASSIGNED.match(linecache.getline(frame.f_code.co_filename, frame.f_lineno, frame.f_globals))
+    graph = getattr(frame.f_locals.get("self"), "graph", None)
+    if not assigned or not isinstance(graph, torch.fx.Graph):
+        return None
+    nodes = _nodes_by_name.get(graph)
+    if nodes is None or assigned[1] not in nodes:
+        nodes = _nodes_by_name[graph] = weakref.WeakValueDictionary({node.name: node for node in graph.nodes})
+    return nodes.get(assigned[1])

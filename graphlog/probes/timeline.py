@@ -1,0 +1,79 @@
+"""Which forward code was running when each autograd node was made.
+
+Autograd numbers its nodes from a per-thread counter. Reading that counter whenever the tracing context is about
+to change cuts the numbers into stretches, each with one owner.
+"""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_right
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from graphlog.probes.evidence import Owner
+from graphlog.probes.views import Views
+
+if TYPE_CHECKING:
+    from graphlog.probes.backward import Running
+
+counter = torch._C._autograd._get_sequence_nr
+
+
+class Timeline:
+    """The autograd nodes made on one thread during one outermost trace."""
+
+    def __init__(self) -> None:
+        self.first = self.upto = counter()
+        self.views = Views()
+        self.by_object: dict[int, Owner] = {}  # autograd.Function nodes and checkpoint frames, by id
+        self._ends: list[int] = []
+        self._owners: list[tuple[Owner | None, Owner | None]] = []
+
+    def close_stretch(self, owner: Owner | None, previous_op: Owner | None) -> None:
+        self.upto = counter()
+        self._ends.append(self.upto)
+        self._owners.append((owner, previous_op or owner))
+
+    def owner_of(self, node: Any, name: str, number: int) -> Owner | None:
+        if not self.first <= number < self.upto:
+            return None
+        if isinstance(node, torch.autograd.function.BackwardCFunction) and id(node) in self.by_object:
+            return self.by_object[id(node)]
+        owner, previous_op = self._owners[bisect_right(self._ends, number)]
+        if name.endswith("CopySlices"):  # the one kind that autograd makes after its op has been traced
+            return previous_op
+        return self.views.owner_of(name, number, owner)
+
+
+class Source:
+    """The FX node that an Interpreter is running, and the autograd node that was running when it began."""
+
+    __slots__ = ("node", "outer", "under")
+
+    def __init__(self, node: Any, under: Running | None, outer: Source | None) -> None:
+        self.node, self.under, self.outer = node, under, outer
+
+
+class Tracing:
+    """The state of one Tracer.trace call, dropped when it returns."""
+
+    def __init__(self, tracer: Any, outer: Tracing | None) -> None:
+        self.tracer = tracer
+        self._timelines: dict[int, Timeline] = outer._timelines if outer else {}
+        self.module_names: dict[int, str] = outer.module_names if outer else {}
+        self.modules: dict[str, tuple[str, type]] = dict(outer.modules) if outer else {}  # as in nn_module_stack
+        self.source: Source | None = None
+        self.previous_op: Owner | None = None  # in plain Python code, where no Interpreter marks an op's end
+        self.applying: tuple[int, Owner] | None = None  # the frame of a Function.apply that has traced nothing yet
+        self.recomputing: list[Owner | None] = []  # the calls of checkpoint() that are being run again
+        self.functional = False
+        self.timeline()
+
+    def timeline(self) -> Timeline:
+        thread = threading.get_ident()
+        timeline = self._timelines.get(thread)
+        if timeline is None:
+            timeline = self._timelines[thread] = Timeline()
+        return timeline

@@ -1,0 +1,168 @@
+"""One recording: it filters events, completes them into lines, and hands those to its exporters."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import platform
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
+
+from graphlog import launch, registry
+from graphlog.events import FORMAT_VERSION, Event
+from graphlog.exporting import CLOSE_SECONDS, Factory, Outlet, RunInfo, open_outlet
+from graphlog.filters import event_filter
+from graphlog.masking import masked_command
+from graphlog.notices import warn
+from graphlog.settings import Settings
+from graphlog.spans import Placer, Span, trace_id_of
+from graphlog.values import clean, clean_text
+from graphlog.version import __version__
+
+_LOCK_SECONDS = 10
+
+
+class Recording:
+    """Opens its exporters at the first event, so that a process with nothing to say leaves nothing."""
+
+    def __init__(self, settings: Settings, run: str, factories: Mapping[str, Factory]) -> None:
+        self.settings = settings
+        self.run = run
+        self.folder = os.path.join(os.path.abspath(settings.dir), run)
+        self.on_open: Callable[[], None] | None = None
+        self._factories = factories
+        self._artifacts: frozenset[str] = frozenset()
+        self._passes = event_filter(settings.events, settings.modules)
+        self._faults: dict[str, str] = {}
+        self.reset()
+
+    def reset(self) -> None:
+        """Starts afresh. A forked child must: it may inherit a held lock, and the exporters are its parent's."""
+        self.outlets: list[Outlet] = []
+        self.counts: dict[str, int] = {}
+        self._lock = threading.RLock()
+        self._envelope: Event | None = None
+        self._placer = Placer()
+        self._busy = self._closed = False
+        self._filtered = 0
+        self._lost: dict[str, int] = {}
+
+    @property
+    def dropped_by(self) -> dict[str, int]:
+        return {**self._lost, **{outlet.name: outlet.dropped for outlet in self.outlets if outlet.dropped}}
+
+    def select_artifacts(self) -> frozenset[str]:
+        chosen = registry.select(self.settings.artifacts)
+        self._artifacts = chosen | {"run"}
+        return chosen
+
+    def emit(
+        self, events: Sequence[Event], artifact: str, span: Span | None, edge: Literal["open", "close", None] = None
+    ) -> None:
+        if artifact not in self._artifacts:
+            return
+        lock = self._lock
+        if not lock.acquire(True, _LOCK_SECONDS):
+            return self._lose("a blocked exporter", len(events))
+        try:
+            if self._busy:  # an exporter, a signal handler or a finalizer logged in the middle of a write
+                return self._lose("logging from within a write", len(events))
+            self._busy = True
+            try:
+                if not self._closed and (envelope := self._envelope or self._open()):
+                    self._write(envelope, events, artifact, span, edge)
+            finally:
+                self._busy = False
+        finally:
+            lock.release()
+
+    def _write(
+        self, envelope: Event, events: Sequence[Event], artifact: str, span: Span | None, edge: str | None
+    ) -> None:
+        envelope["ts"] = time.time_ns() // 1000
+        envelope["artifact"] = artifact
+        passes, counts, placer = self._passes, self.counts, self._placer
+        lines = []
+        for event in events:
+            if passes and artifact != "run" and not passes(event):
+                self._filtered += 1
+                continue
+            line = envelope | event
+            if edge is None:
+                placer.place(line, span)
+            elif span is None:
+                line["span_id"] = placer.root_id
+            else:
+                (placer.open if edge == "open" else placer.close)(line, span)
+            name = line["event"]
+            counts[name] = counts.get(name, 0) + 1
+            lines.append(line)
+        if lines:
+            for outlet in self.outlets:
+                outlet.export(lines)
+
+    def _lose(self, where: str, count: int) -> None:
+        self._lost[where] = self._lost.get(where, 0) + count
+
+    def count_fault(self, where: str, message: str) -> None:
+        self._lose(where, 1)
+        if where not in self._faults:
+            self._faults[where] = message
+            if self._envelope:
+                self.emit([{"event": "probe.failed", "message": clean_text(message)}], "run", None)
+
+    def _open(self) -> Event | None:
+        rank = launch.rank()
+        if not self.settings.records_rank(rank):
+            self._closed = True
+            return None
+        info = RunInfo(self.run, rank, os.getpid(), clean_text(platform.node()), self.folder, self.settings)
+        self.outlets = [open_outlet(name, factory, info) for name, factory in self._factories.items()]
+        # The empty fields fix the order in which a line reads.
+        envelope: Event = {"v": FORMAT_VERSION, "ts": 0, "event": "", "artifact": "", "run": self.run, "rank": rank}
+        self._envelope = envelope = envelope | {"pid": info.pid, "trace_id": trace_id_of(self.run)}
+        self._write(envelope, [self._started(info)], "run", None, "open")
+        faults: list[Event] = [{"event": "probe.failed", "message": clean_text(m)} for m in self._faults.values()]
+        self._write(envelope, faults, "run", None, None)
+        if self.on_open:
+            self.on_open()
+        return envelope
+
+    def _started(self, info: RunInfo) -> Event:
+        versions = {"graphlog": __version__, "python": platform.python_version()}
+        if torch_version := getattr(sys.modules.get("torch"), "__version__", None):
+            versions["torch"] = str(torch_version)
+        settings = dataclasses.asdict(self.settings) | {"artifacts": sorted(self._artifacts - {"run"})}
+        event: Event = {
+            "event": "run.started",
+            "versions": versions,
+            "command": clean(masked_command(sys.orig_argv, os.environ)),
+            "settings": clean(settings),
+            "host": info.host,
+        }
+        if size := launch.world_size():
+            event["world_size"] = size
+        return event
+
+    def close(self) -> None:
+        deadline = time.monotonic() + CLOSE_SECONDS
+        if not self._lock.acquire(True, CLOSE_SECONDS):
+            return warn("an exporter is blocked, so the log is left without its last line")
+        try:
+            was_closed, self._closed = self._closed, True
+            if was_closed or not self._envelope:
+                return
+            lost = self.dropped_by
+            counts = dict(self.counts)
+            last: Event = {"event": "run.finished", "counts": counts, "dropped": sum(lost.values())}
+            last["filtered"] = self._filtered
+            if lost:
+                last["dropped_by"] = lost
+            self._write(self._envelope, [last], "run", None, "close")
+        finally:
+            self._lock.release()
+        for outlet in self.outlets:
+            outlet.close(deadline)

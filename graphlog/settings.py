@@ -1,0 +1,179 @@
+"""Settings from arguments, variables and a TOML file, in that order of precedence."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+import stat
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from graphlog.notices import did_you_mean
+
+MAX_FILE_BYTES = 64 * 1024
+MAX_NESTING = 32
+_YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str | int):
+        raise ValueError("expected text")
+    if "\0" in (text := str(value).strip()):
+        raise ValueError("it holds a NUL character")
+    return text
+
+
+def _words(value: object) -> tuple[str, ...]:
+    parts = value if isinstance(value, list | tuple | set | frozenset | range) else [value]
+    return tuple(dict.fromkeys(word for part in parts for word in re.findall(r"[^,\s]+", _text(part))))
+
+
+def _names(value: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(word.lower() for word in _words(value)))
+
+
+def _artifacts(value: object) -> tuple[str, ...]:
+    return tuple("1" if word in _YES else word for word in _names(value) if word not in _NO)
+
+
+def _flag(value: object) -> bool:
+    if (word := _text(value).lower()) not in _YES + _NO:
+        raise ValueError("expected 1 or 0")
+    return word in _YES
+
+
+def _ranks(value: object) -> tuple[tuple[int, int], ...]:
+    words = _names(re.sub(r"\s*-\s*", "-", value) if isinstance(value, str) and len(value) < 4096 else value)
+    spans = []
+    for word in () if words == ("all",) else words:
+        match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", word)
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise ValueError("expected ranks such as 0 or 0,4-7")
+        spans.append((int(match[1]), int(match[2] or match[1])))
+    return tuple(spans)
+
+
+def _size(value: object) -> int:
+    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) *([kmgt]?)(?:i?b)?", _text(value).lower())
+    if not match:
+        raise ValueError("expected a size such as 500MB, or 0 for no cap")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def _folder(value: object) -> str:
+    if not (text := _text(value)):
+        raise ValueError("expected a folder")
+    return os.path.expanduser(text)
+
+
+def _run_name(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", text := _text(value)) or text == "latest":
+        raise ValueError("expected up to 100 letters, digits, '_', '.' or '-', and not 'latest'")
+    return text
+
+
+def _otel_level(value: object) -> str:
+    if (word := _text(value).lower()) not in ("full", "summary"):
+        raise ValueError("expected full or summary")
+    return word
+
+
+def _setting(default: object, parse: Callable[[object], object]) -> Any:
+    return field(default=default, metadata={"parse": parse})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A field's name is its argument and its TOML key; `variable` gives its environment variable."""
+
+    artifacts: tuple[str, ...] = _setting((), _artifacts)
+    export: tuple[str, ...] = _setting(("json",), _names)
+    dir: str = _setting("graphlog-runs", _folder)
+    run: str = _setting("", _run_name)
+    ranks: tuple[tuple[int, int], ...] = _setting((), _ranks)
+    events: tuple[str, ...] = _setting((), _words)
+    modules: tuple[str, ...] = _setting((), _words)
+    max_size: int = _setting(2 * 2**30, _size)
+    otel_level: str = _setting("full", _otel_level)
+    repair: bool = _setting(False, _flag)
+
+    def records_rank(self, rank: int) -> bool:
+        return not self.ranks or any(first <= rank <= last for first, last in self.ranks)
+
+
+_PARSERS: dict[str, Callable[[object], Any]] = {f.name: f.metadata["parse"] for f in fields(Settings)}
+
+
+def variable(name: str) -> str:
+    return "GRAPHLOG" if name == "artifacts" else f"GRAPHLOG_{name.upper()}"
+
+
+def load(arguments: Mapping[str, object], environ: Mapping[str, str]) -> tuple[Settings, list[str]]:
+    """Returns the settings, and a message for each one that could not be used. Never raises on bad input."""
+    problems: list[str] = []
+    given: list[tuple[str, str, object]] = []  # name, where it was set, value; later ones win
+    if path := arguments.get("config") or environ.get("GRAPHLOG_CONFIG", "").strip():
+        try:
+            table = _read_toml(_folder(path))
+            given += [(key.strip().lower().replace("-", "_"), f"{key} in {path}", v) for key, v in table.items()]
+        except (OSError, ValueError) as error:
+            problems.append(f"settings file {path} is ignored: {getattr(error, 'strerror', None) or error}")
+    for name in _PARSERS:
+        value = environ.get(variable(name))
+        if value is not None and (value.strip() or name == "artifacts"):
+            given.append((name, variable(name), value))
+    given += [(name, name, value) for name, value in arguments.items() if value is not None and name != "config"]
+
+    values = {}
+    for name, where, raw in given:
+        if name not in _PARSERS:
+            problems.append(f"unknown setting {where} is ignored.{did_you_mean(name, _PARSERS)}")
+            continue
+        try:
+            values[name] = _PARSERS[name](raw)
+        except ValueError as error:
+            problems.append(f"{where} is ignored: {error}, got {raw!r:.80}")
+    return Settings(**values), problems
+
+
+def read_text(path: str, limit: int) -> str:
+    """A small text file as editors save it: UTF-8, with or without a BOM, or UTF-16 with one."""
+    if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe could block for ever
+        raise ValueError("it is not a regular file")
+    with open(path, "rb") as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise ValueError(f"it is larger than {limit // 1024} KiB")
+    try:
+        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8") from None
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def _read_toml(path: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    text = read_text(path, MAX_FILE_BYTES)
+    too_deep = ValueError(f"it nests deeper than {MAX_NESTING} levels")
+    if re.search(rf"(?m)^[^=#\n.]*(?:\.[^=#\n.]*){{{MAX_NESTING}}}", text):  # a long dotted key takes quadratic time
+        raise too_deep
+    try:
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    # The settings may stand at the top, under [graphlog], or under [tool.graphlog] in a pyproject.toml.
+    for holder in (table.get("tool"), table):
+        if isinstance(holder, dict) and isinstance(holder.get("graphlog"), dict):
+            return dict(holder["graphlog"])
+    return table
