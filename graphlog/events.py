@@ -42,6 +42,10 @@ class Event(TypedDict, total=False):
     settings: Annotated[dict[str, Any], "The settings in force"]
     host: Annotated[str, "Host name"]
     world_size: Annotated[int, "Number of ranks, where the launcher says"]
+    sampled: Annotated[bool, "Whether the parent span was sampled; absent without a parent"]
+    trace_state: Annotated[str, "The parent span's W3C `tracestate`"]
+    link: Annotated[str, "The application's span that was current, as a W3C `traceparent`"]
+    restart: Annotated[int, "How often the launcher has restarted the workers"]
     counts: Annotated[dict[str, int], "Events by name, or verdicts by kind"]
     dropped: Annotated[int, "Events that were lost or could not be made"]
     dropped_by: Annotated[dict[str, int], "The same, by exporter or probe"]
@@ -60,6 +64,7 @@ class Event(TypedDict, total=False):
     parent_graph: Annotated[str, "The graph that was being traced when this one began"]
     joint: Annotated[str, "The graph that the copy step was called on"]
     subgraph: Annotated[str, "The node's path within the joint module, empty for the joint graph itself"]
+    subgraphs: Annotated[dict[str, str], "The graphs that a `make_fx` graph ended up holding, by path"]
     node_count: Annotated[int, "Number of nodes"]
 
     # A node
@@ -129,19 +134,19 @@ KINDS = {
     kind.name: kind
     for kind in (
         Kind("run.started", "run", "A process's first line", ("versions", "command", "settings", "host"),
-             ("world_size",)),
+             ("world_size", "restart", "sampled", "trace_state")),
         Kind("run.finished", "run", "A process's last line, on a clean exit", ("counts", "dropped", "filtered"),
              ("dropped_by",)),
         Kind("log.capped", "run", "The file reached `max_size`; later events are only counted", ("message",)),
         Kind("probe.failed", "run", "A probe could not attach or raised, so events are missing", ("message",)),
-        Kind("compile.started", "annotation", "Dynamo starts on a frame", ("function", "file", "line")),
+        Kind("compile.started", "annotation", "Dynamo starts on a frame", ("function", "file", "line"), ("link",)),
         Kind("compile.finished", "annotation", "It is done", (), ("error",)),
         Kind("phase.started", "annotation", "One of PyTorch's timed steps starts", ("phase",)),
         Kind("phase.finished", "annotation", "It is done", ("phase",), ("error",)),
         Kind("cache.hit", "annotation", "A compile is served without tracing", ("cache",)),
         Kind("cache.missed", "annotation", "A cache was asked and did not serve", ("cache", "reason")),
         Kind("graph.started", "annotation", "A trace starts", ("graph", "purpose"), ("parent_graph",)),
-        Kind("graph.finished", "annotation", "It ends", ("graph", "purpose", "node_count"), ("error",)),
+        Kind("graph.finished", "annotation", "It ends", ("graph", "purpose", "node_count"), ("error", "subgraphs")),
         Kind("source.seen", "annotation", "A source line is first named in a trace", ("file", "line", "text")),
         Kind("node.created", "annotation", "A node is traced and given no `seq_nr`", (*NODE, "inputs"), _MADE),
         Kind("seq_nr.assigned", "annotation", "A node is traced and given a `seq_nr`",

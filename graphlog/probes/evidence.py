@@ -46,7 +46,9 @@ class Evidence:
 
     __slots__ = ("fields", "kept", "owner", "role", "written")
 
-    def __init__(self, role: str, owner: Owner | None, written: dict[Any, Any], kept: list[Any], grad_fn: Event) -> None:
+    def __init__(
+        self, role: str, owner: Owner | None, written: dict[Any, Any], kept: list[Any], grad_fn: Event
+    ) -> None:
         self.role = role
         self.owner = owner
         self.written = written

@@ -61,12 +61,14 @@ class Traced:
             event["parent_graph"] = self.parent.id
         hub.start(event, self.span)
 
-    def finish(self, error: BaseException | str | None = None) -> None:
+    def finish(self, error: BaseException | None = None, root: Any = None) -> None:
         if self.open:
             self.open = False
             event = self.fields | {"event": "graph.finished", "node_count": self.node_count}
             if error:
-                event["error"] = error if isinstance(error, str) else clean_text(describe(error))
+                event["error"] = clean_text(describe(error))
+            elif root is not None and (held := {path: of_graph(g).id for path, g in with_subgraphs(root) if path}):
+                event["subgraphs"] = held
             hub.finish(event, self.span)
 
     def quote(self, file: str, line: int) -> list[Event]:

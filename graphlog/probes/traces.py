@@ -67,7 +67,7 @@ def _end(token: tuple[Traced, spans.Span | None], error: BaseException | None) -
         state.root_trace_ends(graph)
     elif tracing:
         owners.settle(graph, tracing)
-    graph.finish(error)
+    graph.finish(error, tracing.tracer.root if tracing and not error and graph.purpose == "make_fx" else None)
 
 
 def _without_our_frames(frames: traceback.StackSummary, call: object) -> traceback.StackSummary:

@@ -1,0 +1,1 @@
+"""Reads logs, rebuilds graphs and judges them. Nothing here imports torch."""

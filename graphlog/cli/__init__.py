@@ -1,0 +1,66 @@
+"""The `graphlog` command. Each subcommand is a module with `add_arguments` and `run`, loaded only when named."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from graphlog.analysis.files import LogError
+from graphlog.notices import did_you_mean, say
+from graphlog.version import __version__
+
+COMMANDS = {
+    "run": "Record a program, then summarise and check it",
+    "doctor": "Will it record here? Which probes attach on this torch?",
+    "summary": "What was compiled, and what was decided?",
+    "why": "Where did this node's number, label, module and line come from?",
+    "check": "Is any of it wrong?",
+    "rules": "What does a rule of `check` mean?",
+    "label": "Where was this label set, inherited, overwritten and dropped?",
+    "diff": "What changed between two runs, ranks or torch versions?",
+    "report": "Write one HTML file to look at",
+    "query": "Run SQL over the table `events`",
+    "export": "Send the log to OpenTelemetry, or write it as Parquet or for Perfetto",
+    "schema": "Print the JSON Schema of a log line",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Errors become messages and exit statuses here, and nowhere else."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+        return status
+    except LogError as error:
+        say(f"error: {error}")
+        return 2
+    except BrokenPipeError:  # `| head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        say(f"error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _dispatch(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="graphlog", description="See how PyTorch attributes FX nodes, and check it.")
+    parser.add_argument("--version", action="version", version=f"graphlog {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    parsers = {name: commands.add_parser(name, help=text, description=text) for name, text in COMMANDS.items()}
+    if not argv or argv[0].startswith("-"):
+        parser.parse_args(argv or ["--help"])
+    if argv[0] not in COMMANDS:
+        raise LogError(f"unknown command {argv[0]!r}.{did_you_mean(argv[0], COMMANDS)} `graphlog --help` lists them.")
+    module = import_module(f"graphlog.cli.{argv[0]}")
+    module.add_arguments(parsers[argv[0]])
+    # Options may stand between the positional arguments, except in `run`, where the rest is the program's.
+    parse = parsers[argv[0]].parse_args if argv[0] == "run" else parsers[argv[0]].parse_intermixed_args
+    return int(module.run(parse(argv[1:])))

@@ -1,0 +1,31 @@
+"""`graphlog export`."""
+
+from __future__ import annotations
+
+import argparse
+
+from graphlog.cli import common
+from graphlog.notices import say
+
+_DEFAULT_OUTPUT = {"parquet": "graphlog.parquet", "perfetto": "graphlog-perfetto.json"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--to", required=True, type=str.lower, choices=("otel", *_DEFAULT_OUTPUT))
+    common.add_logs(parser)
+    parser.add_argument("-o", "--output", metavar="FILE", help="for parquet and perfetto")
+    parser.add_argument("--level", choices=("full", "summary"), help="for otel; default: GRAPHLOG_OTEL_LEVEL")
+
+
+def run(args: argparse.Namespace) -> int:
+    with common.opened(args.logs) as log:
+        if args.to == "otel":
+            from graphlog.cli.replay import replay
+
+            return replay(log, args.level)
+        from graphlog.analysis import parquet, perfetto
+
+        output = args.output or _DEFAULT_OUTPUT[args.to]
+        count = (parquet.write if args.to == "parquet" else perfetto.write)(log, output)
+    say(f"wrote {count:,} events to {output}")
+    return 0

@@ -1,0 +1,17 @@
+"""`graphlog schema`."""
+
+from __future__ import annotations
+
+import argparse
+
+from graphlog.cli import common
+from graphlog.schema import json_schema
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(args: argparse.Namespace) -> int:
+    common.print_json(json_schema())
+    return 0

@@ -1,0 +1,23 @@
+"""`graphlog summary`."""
+
+from __future__ import annotations
+
+import argparse
+
+from graphlog.analysis.summary import render, summarise
+from graphlog.cli import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_logs(parser)
+    common.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    with common.opened(args.logs) as log:
+        summary = summarise(log)
+    if args.json:
+        common.print_json(summary | {"unreadable": log.problems()})
+    else:
+        print(render(summary))
+    return 0
