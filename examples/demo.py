@@ -1,0 +1,45 @@
+"""One training step of a small model, labelled by pipeline stage. It does not import graphlog."""
+
+import torch
+from torch import nn
+from torch.fx.traceback import annotate
+
+
+class Rotary(nn.Module):
+    def forward(self, q, angle):
+        q[..., :8] = q[..., :8] * angle.cos()
+        return q
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.LayerNorm(16)
+        self.proj = nn.Linear(16, 16)
+        self.rope = Rotary()
+
+    def forward(self, x, angle):
+        q = self.proj(self.norm(x))
+        return x + self.rope(q, angle).relu()
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(Block() for _ in range(4))
+
+    def forward(self, x, angle):
+        for index, layer in enumerate(self.layers):
+            with annotate({"stage": index // 2}):
+                x = layer(x, angle)
+        return x
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    model = Model()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    loss = torch.compile(model, backend="aot_eager")(torch.randn(2, 16), torch.rand(8)).square().mean()
+    loss.backward()
+    optimizer.step()
+    print(f"loss {loss.item():.3f}")
