@@ -21,7 +21,20 @@ class Place(TypedDict, total=False):
     line: int
 
 
-class Event(TypedDict, total=False):
+class Relative(Place, total=False):
+    """Another node, with its attribution at the time."""
+
+    graph: str
+    node: str
+    target: str
+    lost_by: str  # the pass that had already taken this attribution from it
+
+
+# `pass` is a keyword, which a class body cannot declare.
+_Pass = TypedDict("_Pass", {"pass": Annotated[str, "The pass responsible"]}, total=False)
+
+
+class Event(_Pass, total=False):
     """One line of the log. A field has the same type in every event."""
 
     v: Annotated[int, "Format version"]
@@ -87,13 +100,13 @@ class Event(TypedDict, total=False):
     inherited: Annotated[list[str], "The fields copied from the tracing context"]
     tag: Annotated[str, "The node's `partitioner_tag`"]
     dead: Annotated[bool, "No output or side effect depends on the node"]
-    from_node: Annotated[str, "The donor, the replay node, or the node that won a duplicate number"]
+    from_node: Annotated[str, "The donor, the replay node, the winner of a duplicate number, or a copy's original"]
     from_graph: Annotated[str, "Its graph, where that is another"]
     from_module: Annotated[str, "The replay node's module"]
     fields: Annotated[list[str], "The metadata fields that were written"]
     overwritten: Annotated[dict[str, Any], "The values that were replaced, by field"]
-    reason: Annotated[str, "Why the node was passed over, or the cache not used"]
-    old_name: Annotated[str, "The node's name in the AOT backward graph"]
+    reason: Annotated[str, "Why the node was passed over or erased, or the cache not used"]
+    old_name: Annotated[str, "The node's name before, or in the AOT backward graph"]
     aot_id: Annotated[int, "The AOTAutograd graph's id"]
     reuse: Annotated[int, "How often that graph had been inlined before"]
     what: Annotated[str, "The piece of tracing state that leaked"]
@@ -112,6 +125,18 @@ class Event(TypedDict, total=False):
     before: Annotated[Place, "The node's attribution before the change"]
     after: Annotated[Place, "And after it"]
 
+    # Passes
+    stage: Annotated[str, "The part of the pipeline, such as `partition` or `post_grad`; `user` under `watch_pass`"]
+    pass_function: Annotated[str, "The user's function or class behind a custom pass"]
+    made_by: Annotated[str, "The function, file and line that made the node"]
+    replaced: Annotated[list[Relative], "The nodes that it replaced or stands for"]
+    replaced_count: Annotated[int, "How many those are, where the list is cut"]
+    into: Annotated[Relative, "The node that does its work from now on"]
+    lost: Annotated[list[str], "What it lacks and should have had: `custom`, `module`, `line`"]
+    old_target: Annotated[str, "What the node called before"]
+    labelled: Annotated[dict[str, dict[str, int]], "Computing nodes by label key and by the JSON text of the value"]
+    kernel: Annotated[str, "The generated or external kernel"]
+
 
 ENVELOPE = ("v", "ts", "event", "artifact", "run", "rank", "pid")
 NODE = ("graph", "node", "op", "target")
@@ -128,6 +153,9 @@ class Kind:
 
 _EVIDENCE = ("grad_fn", "grad_fn_seq_nr", "role", "owner", "written", "kept")
 _MADE = ("origin_graph", "origin_node", *_EVIDENCE)
+_CHANGE = (*NODE, "pass", "stage")
+_WHERE = ("subgraph", "pass_function")
+_LOSS = ("replaced", "replaced_count", "lost")
 _VERDICT = ("joint", "subgraph", "tag", "dead", *_EVIDENCE)
 
 KINDS = {
@@ -170,6 +198,20 @@ KINDS = {
         Kind("grad_fn.entered", "grad_fn", "PyTorch's tracing state enters an autograd node", (),
              ("grad_fn", "grad_fn_seq_nr", "graph")),
         Kind("grad_fn.left", "grad_fn", "It leaves one", (), ("grad_fn", "grad_fn_seq_nr", "graph")),
+        Kind("node.added", "passes", "A pass makes a node", (*_CHANGE, "inputs"), (*_WHERE, *_LOSS, "made_by")),
+        Kind("node.copied", "passes", "A pass copies a node, as the partitioner does into its two graphs",
+             (*_CHANGE, "inputs", "from_graph", "from_node"), (*_WHERE, *_LOSS)),
+        Kind("node.erased", "passes", "A pass takes a node out: `replaced`, `fused` into a new one, or `removed`",
+             (*_CHANGE, "reason"), (*_WHERE, "into")),
+        Kind("node.merged", "passes", "A pass drops a node for an equal one", (*_CHANGE, "into"), _WHERE),
+        Kind("meta.changed", "passes", "A pass changes a node's labels, module, line, target or name",
+             (*_CHANGE, "fields", "before"), (*_WHERE, "lost", "old_name", "old_target", *_EVIDENCE)),
+        Kind("meta.lost", "passes", "A traced node lacks what the node it stands for had",
+             (*_CHANGE, "replaced", "lost"), _WHERE),
+        Kind("node.lowered", "passes", "Inductor puts a node into a kernel", (*NODE, "kernel"), ("subgraph",)),
+        Kind("pass.ran", "passes", "A watched pass ends", ("pass", "stage", "counts"), ("pass_function", "error")),
+        Kind("stage.reached", "passes", "A stage is done with a graph",
+             ("stage", "graph", "purpose", "node_count", "labelled"), ("pass",)),
         Kind("torch.log", "torch:NAME", "PyTorch logs to one of its own artifacts", ("message", "level", "logger")),
     )
 }  # fmt: skip

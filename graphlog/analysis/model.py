@@ -12,6 +12,7 @@ from graphlog.events import KINDS, Event, verdict_of
 _MADE = frozenset({"seq_nr.assigned", "node.created"})
 _OPENERS = frozenset({"compile.started", "phase.started", "graph.started", "copy.started"})
 _CLOSERS = frozenset({"compile.finished", "phase.finished", "graph.finished", "copy.finished"})
+COMPUTING = frozenset({"call_function", "call_method", "call_module"})
 _MAY_NEVER_FINISH = ("dynamo", "compiled_autograd", "other")
 
 
@@ -28,7 +29,7 @@ class Process(NamedTuple):
 class Node:
     """Everything that the log says about one node. In an excerpt, any part can be missing."""
 
-    __slots__ = ("graph", "made", "name", "others", "verdict")
+    __slots__ = ("changes", "graph", "made", "name", "others", "verdict")
 
     def __init__(self, name: str, graph: Graph) -> None:
         self.name = name
@@ -36,6 +37,7 @@ class Node:
         self.made: Event | None = None
         self.verdict: Event | None = None  # of the last copy step that saw it
         self.others: tuple[Event, ...] = ()
+        self.changes: tuple[Event, ...] = ()  # its events of the `passes` artifact, in order
 
     def other(self, name: str) -> Event | None:
         """Its last event of that name, among those that are neither its making nor its verdict."""
@@ -46,8 +48,14 @@ class Node:
 
     @property
     def now(self) -> Event:
-        """The line that shows it as it was when tracing, copying and repair were done."""
-        return (self.others and self.other("meta.repaired")) or self.verdict or self.made or self.others[0]
+        """The line that shows it as it was when tracing, copying and repair were done, or as a pass made it."""
+        repaired = self.others and self.other("meta.repaired")
+        return repaired or self.verdict or self.made or (self.others or self.changes)[0]
+
+    @property
+    def last(self) -> Event:
+        """The line that shows it after every pass."""
+        return self.changes[-1] if self.changes else self.now
 
 
 @dataclass(eq=False)
@@ -61,6 +69,7 @@ class Graph:
     root: str | None = None  # the joint or make_fx graph that holds it in the end; its own id for such a graph
     path: str = ""  # where in that module
     leaks: list[Event] = field(default_factory=list)
+    renamed: dict[str, Node] = field(default_factory=dict)  # by the later name; `nodes` goes by the first
 
     @cached_property
     def forward_by_seq_nr(self) -> dict[int, list[Node]]:
@@ -91,9 +100,17 @@ class Unit:
         if "node" in event and "graph" in event:
             graph = self.graphs.get(event["graph"]) or self._new_graph(event)
             node = graph.nodes.get(event["node"])
+            if name == "meta.changed" and (earlier := self.node(graph.id, event.get("old_name"))):
+                node = graph.renamed[event["node"]] = earlier
+            elif graph.renamed and name not in _MADE:
+                node = graph.renamed.get(event["node"], node)
             if node is None:
                 node = graph.nodes[event["node"]] = Node(event["node"], graph)
-            if name in _MADE:
+            if event["artifact"] == "passes":
+                node.changes += (event,)
+                if not graph.root:
+                    graph.path = event.get("subgraph", graph.path)
+            elif name in _MADE:
                 node.made = event
             elif verdict_of(event):
                 node.verdict = event
@@ -128,11 +145,44 @@ class Unit:
 
     def node(self, graph: str | None, name: str | None) -> Node | None:
         found = self.graphs.get(graph or "")
-        return found.nodes.get(name or "") if found else None
+        return (found.nodes.get(name or "") or found.renamed.get(name or "")) if found else None
 
     def from_node(self, event: Event) -> Node | None:
         """The donor, replay node or winner that an event names."""
         return self.node(event.get("from_graph", event.get("graph")), event.get("from_node"))
+
+    @cached_property
+    def takers(self) -> dict[Node, list[Node]]:
+        """The nodes that the copy step copied to, by donor. Like `heirs`, it is for a unit that is complete."""
+        takers: dict[Node, list[Node]] = {}
+        for node in self.all_nodes():
+            if node.verdict and node.verdict["event"] == "meta.copied" and (donor := self.from_node(node.verdict)):
+                takers.setdefault(donor, []).append(node)
+        return takers
+
+    @cached_property
+    def heirs(self) -> dict[Node, list[Node]]:
+        """The reverse of `parents`."""
+        heirs: dict[Node, list[Node]] = {}
+        for node in self.all_nodes():
+            for parent in self.parents(node):
+                heirs.setdefault(parent, []).append(node)
+        return heirs
+
+    def parents(self, node: Node) -> list[Node]:
+        """The nodes that it was traced or copied from, or that it replaced."""
+        made = node.made or {}
+        named = [(made.get("origin_graph"), made.get("origin_node"))]
+        for event in node.changes:
+            if "replaced" in event:
+                named = [(other.get("graph"), other.get("node")) for other in event["replaced"]] + named
+            elif event["event"] == "node.copied":
+                named.append((event["from_graph"], event["from_node"]))
+        found = (self.node(*name) for name in named)
+        return list(dict.fromkeys(parent for parent in found if parent and parent is not node))
+
+    def all_nodes(self) -> Iterator[Node]:
+        return (node for graph in self.graphs.values() for node in graph.nodes.values())
 
     def with_number(self, root: str, seq_nr: int) -> list[Node]:
         """The forward nodes of a joint module that could have been the donor for `seq_nr`, in PyTorch's order."""
