@@ -47,6 +47,11 @@ def place(where: Located) -> str:
     return attribution(where) + (f" at {line}" if (line := line_of(where)) else "")
 
 
+def owner(where: Located) -> str:
+    """As `place`, but silent about labels where there are none."""
+    return re.sub(r"^no label (?:in |at )", "", place(where))
+
+
 def some(names: Sequence[str], limit: int = 6) -> str:
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more

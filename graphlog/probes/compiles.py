@@ -83,6 +83,11 @@ def _start_phase(phase: str) -> Scope:
     return Scope("phase", fields, parent)
 
 
+def _partition_starts(*args: object, **kwargs: object) -> Scope:
+    """PyTorch times this for Inductor only."""
+    return _start_phase("partition")
+
+
 def _timer_starts(logger: object, event_name: str, *args: object, **kwargs: object) -> None:
     # Kernels are also loaded while a step runs and in Inductor's worker processes, which compile nothing.
     if (phase := _PHASES.get(event_name)) and (phase != "build_kernels" or _thread.phases):
@@ -123,7 +128,7 @@ PATCHES = (
     Patch("torch._dynamo.convert_frame", "_compile", _compile_starts, finish=_compile_ends),
     Patch("torch._dynamo.utils", "ChromiumEventLogger.log_event_start", _timer_starts),
     Patch("torch._dynamo.utils", "ChromiumEventLogger.log_event_end", _timer_ends),
-    Patch(f"{_AOT}.graph_compile", "_aot_stage2a_partition", lambda *a, **k: _start_phase("partition"), finish=Scope.end),
+    Patch(f"{_AOT}.graph_compile", "_aot_stage2a_partition", _partition_starts, finish=Scope.end),
     Patch(f"{_AOT}.autograd_cache", "AOTAutogradCache.try_load", _aot_counters, _aot_cache_answered),
     Patch("torch._inductor.codecache", "FxGraphCache.load_with_key", after=_fx_cache_answered),
-)  # fmt: skip
+)

@@ -69,9 +69,8 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
     event["inputs"] = [each.name for each in node._input_nodes]
     if tracing:
         if tracing.source:
-            origin = tracing.source.node
-            event["origin_graph"] = graphs.of_graph(origin.graph).id
-            event["origin_node"] = origin.name
+            event["origin_graph"] = tracing.source.graph_id
+            event["origin_node"] = tracing.source.node.name
             if "module_class" not in event and tracer.module_stack:
                 attribution(event, None, tracer.module_stack, None)
         elif tracing.previous_op and node.op not in ("placeholder", "output"):

@@ -22,7 +22,6 @@ from graphlog.values import clean
 
 _thread = graphs.thread
 _NOTHING: dict[Any, Any] = {}
-_operators: dict[int, tuple[object, str]] = {}
 
 
 def current_graph() -> Traced | None:
@@ -47,11 +46,6 @@ def _inherited(graph: Traced, node: Any) -> Evidence | None:
     return origin.evidence.get(node.name)
 
 
-def _what_runs(tracing: Tracing) -> Any:
-    """An FX node, a line of plain Python code, or None."""
-    return tracing.source.node if tracing.source else caller("trace")
-
-
 def _forward_place(tracing: Tracing, runs: Any) -> Owner:
     context = meta = fx_traceback.current_meta
     custom = context.get("custom")
@@ -65,22 +59,27 @@ def _forward_place(tracing: Tracing, runs: Any) -> Owner:
     return owner.at(runs)
 
 
-def _owner_now(graph: Traced, tracing: Tracing) -> Owner | None:
+def owner_now(graph: Traced, tracing: Tracing) -> Owner | None:
     """The owner of an autograd node made at this moment, which may be in the middle of a backward."""
-    entry, source = running_in(graph), tracing.source
+    entry, source = running_in(graph) if running else None, tracing.source
     if entry and entry.role == "backward" and not (source and source.under is entry):
         return entry.owner and entry.owner.with_labels(state.labels_written_under(entry))
-    runs = _what_runs(tracing)
-    if evidence := _inherited(graph, runs):
+    if source and source.owner:
+        return source.owner
+    runs = source.node if source else caller("trace")
+    if evidence := source.evidence if source else _inherited(graph, runs):
         return evidence.owner and evidence.owner.with_labels(evidence.written)
-    return _forward_place(tracing, runs)
+    owner = _forward_place(tracing, runs)
+    if source and not tracing.tracer.module_stack and not tracing.modules:
+        source.owner = owner  # until the labels change
+    return owner
 
 
 def settle(graph: Traced, tracing: Tracing) -> None:
     """Gives the autograd nodes made since the last call to the context that is about to end."""
     timeline = tracing.timeline()
     if counter() != timeline.upto:
-        timeline.close_stretch(_owner_now(graph, tracing), None if tracing.source else tracing.previous_op)
+        timeline.close_stretch(owner_now(graph, tracing), None if tracing.source else tracing.previous_op)
 
 
 def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -> Evidence | None:
@@ -104,8 +103,8 @@ def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -
         evidence = graphs.of_graph(replayed.graph).evidence.get(replayed.name)
         if evidence is None and entry:
             evidence = Evidence(entry.role, Owner.of_meta(replayed.meta), _NOTHING, [], entry.fields)
-    elif runs and graph.purpose != "joint":
-        evidence = _inherited(graph, runs)
+    elif runs:
+        evidence = source.evidence if source else _inherited(graph, runs)
     if evidence is None and entry:
         evidence = _from_engine(tracing, node, entry)
     elif evidence is None and graph.parent and isinstance(runs, torch.fx.Node) and node.op == "call_function":
@@ -166,11 +165,14 @@ def _active() -> tuple[Traced, Tracing] | None:
 
 
 def _enter_source(node: Any, *args: object, **kwargs: object) -> tuple[Traced, Tracing] | None:
-    if active := _active():
-        graph, tracing = active
-        settle(graph, tracing)
-        tracing.source = Source(node, running_in(graph), tracing.source)
-    return active
+    graph = current_graph()
+    if graph is None or (tracing := graph.tracing) is None:
+        return None
+    settle(graph, tracing)
+    origin = graphs.of_graph(node.graph)
+    evidence = _inherited(graph, node) if origin.evidence else None
+    tracing.source = Source(node, origin.id, evidence, running_in(graph) if running else None, tracing.source)
+    return graph, tracing
 
 
 def _leave_source(active: tuple[Traced, Tracing], error: None) -> None:
@@ -181,17 +183,23 @@ def _leave_source(active: tuple[Traced, Tracing], error: None) -> None:
         tracing.source = tracing.source and tracing.source.outer
 
 
+def _labels_change(graph: Traced, tracing: Tracing) -> None:
+    settle(graph, tracing)
+    if tracing.source:
+        tracing.source.owner = None
+
+
 def _enter_labels(annotation_dict: Any) -> state.Block:
     active = _active()
     if active:
-        settle(*active)
+        _labels_change(*active)
     return state.open_block(annotation_dict, active and running_in(active[0]))
 
 
 def _leave_labels(block: state.Block, error: None) -> None:
     try:
         if active := _active():
-            settle(*active)
+            _labels_change(*active)
     finally:
         state.close_block(block)
 
@@ -223,7 +231,7 @@ def _made_here(made: object, *args: object, **kwargs: object) -> Owner | None:
     settle(*active)
     owners = active[1].timeline().by_object
     owners.pop(id(made), None)
-    if owner := _owner_now(*active):
+    if owner := owner_now(*active):
         owners[id(made)] = owner
     return owner
 
@@ -253,45 +261,6 @@ def _start_backward(outputs: Any, *args: object, **kwargs: object) -> Backward |
 
 def _end_backward(backward: Backward, error: BaseException | None) -> None:
     backward.end()
-
-
-def _operator_kind(op: Any) -> str:
-    """`view`, `mutation`, `query` for one that reads no data, or `other`."""
-    schema = getattr(op, "_schema", None)
-    kind = "other"
-    if schema and schema.is_mutable:
-        kind = "mutation"
-    elif schema and (schema.name == "aten::detach" or not any("Tensor" in str(r.type) for r in schema.returns)):
-        kind = "query"
-    elif schema and op.is_view:
-        kind = "view"
-    _operators[id(op)] = (op, kind)
-    return kind
-
-
-def _dispatched(call: tuple[Any, ...], result: Any, functional: bool = True) -> None:
-    graph = current_graph()
-    if graph is None or (tracing := graph.tracing) is None or result is NotImplemented:
-        return
-    if functional:
-        tracing.functional = True
-    elif tracing.functional:
-        return  # autograd works on the tensors of the outermost mode
-    op = call[1]
-    known = _operators.get(id(op))
-    kind = known[1] if known else _operator_kind(op)
-    views = tracing.timeline().views
-    if kind == "view":
-        with torch._C.DisableTorchFunction():
-            if not call[3][0].is_inference():
-                views.saw_view(op, call[3], result, counter(), lambda: _owner_now(graph, tracing))
-    elif kind == "mutation" or (views.mutated and kind == "other"):
-        with torch._C.DisableTorchFunction():
-            views.saw_op(call[3] if len(call) > 3 else (), counter(), mutates=kind == "mutation")
-
-
-def _proxy_dispatched(call: tuple[Any, ...], result: Any) -> None:
-    _dispatched(call, result, False)
 
 
 def _node_copied(call: tuple[Any, ...], copy: Any) -> None:
@@ -325,7 +294,5 @@ WHILE_TRACING = (
     Patch(_CHECKPOINT, "_recomputation_hook.__init__", _start_recompute),
     Patch(_CHECKPOINT, "_recomputation_hook.__exit__", _end_recompute),
     Patch(_PROXY_TENSOR, "PythonKeyTracer.call_module", _enter_module, finish=_leave_module),
-    Patch(_PROXY_TENSOR, "ProxyTorchDispatchMode.__torch_dispatch__", after=_proxy_dispatched),
-    Patch("torch._subclasses.functional_tensor", "FunctionalTensorMode.__torch_dispatch__", after=_dispatched),
     Patch("torch.fx.graph", "Graph.node_copy", after=_node_copied),
 )

@@ -28,7 +28,7 @@ _ASSIGNED = re.compile(r"\s*(\w+)\s*[:=]")
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _SUBSCRIPT = re.compile(r"""(?:\._modules)?\[(?:'([^']*)'|"([^"]*)"|(-?\d+))\]""")
 _GETATTR = re.compile(r"getattr\(([^()]*), '([^']*)'\)")
-_ROOTS = ("L.self", "L.fn", "L.__self__", "L", "G")
+_ROOTS = ("L.self", "L.fn", "L.args.0", "L", "G")
 _targets: dict[int, tuple[object, str]] = {}
 _nodes_by_name: weakref.WeakKeyDictionary[Any, Mapping[str, Any]] = weakref.WeakKeyDictionary()
 

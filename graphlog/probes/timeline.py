@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from graphlog.probes.evidence import Owner
+from graphlog.probes.evidence import Evidence, Owner
 from graphlog.probes.views import Views
 
 if TYPE_CHECKING:
@@ -48,12 +48,17 @@ class Timeline:
 
 
 class Source:
-    """The FX node that an Interpreter is running, and the autograd node that was running when it began."""
+    """The FX node that an Interpreter is running."""
 
-    __slots__ = ("node", "outer", "under")
+    __slots__ = ("evidence", "graph_id", "node", "outer", "owner", "under")
 
-    def __init__(self, node: Any, under: Running | None, outer: Source | None) -> None:
-        self.node, self.under, self.outer = node, under, outer
+    def __init__(
+        self, node: Any, graph_id: str, evidence: Evidence | None, under: Running | None, outer: Source | None
+    ) -> None:
+        self.node, self.graph_id, self.outer = node, graph_id, outer
+        self.evidence = evidence  # if it is itself a backward node
+        self.under = under  # the autograd node that was running when it began
+        self.owner: Owner | None = None  # a cache
 
 
 class Tracing:

@@ -8,7 +8,7 @@ import traceback
 from typing import Any
 
 from graphlog import spans
-from graphlog.probes import graphs, owners, state
+from graphlog.probes import dispatch, graphs, owners, state
 from graphlog.probes.graphs import Traced
 from graphlog.probes.patching import Patch, PatchSet
 from graphlog.probes.places import OWN_DIR
@@ -37,11 +37,13 @@ class Window:
                 self.patches.undo()
 
 
-while_tracing = Window(*owners.WHILE_TRACING)
+while_tracing = Window(*owners.WHILE_TRACING, dispatch.FUNCTIONAL)
+without_functionalization = Window(dispatch.PLAIN)
 while_compiling = Window(owners.ANNOTATE)
+_Token = tuple[Traced, spans.Span | None, list[Window]]
 
 
-def _start(tracer: Any, *args: object, **kwargs: object) -> tuple[Traced, spans.Span | None]:
+def _start(tracer: Any, *args: object, **kwargs: object) -> _Token:
     parent = owners.current_graph()
     graph = Traced(graphs.purpose_of(tracer, parent), parent)
     graph.tracing = Tracing(tracer, parent and parent.tracing)
@@ -52,17 +54,18 @@ def _start(tracer: Any, *args: object, **kwargs: object) -> tuple[Traced, spans.
         state.root_trace_starts(graph)
     graphs.thread.traces.append(graph)
     outer, spans.current.span = spans.current.span, graph.span
-    while_compiling.enter()
-    while_tracing.enter()
-    return graph, outer
+    windows = [while_compiling, while_tracing, *([] if dispatch.is_functional() else [without_functionalization])]
+    for window in windows:
+        window.enter()
+    return graph, outer, windows
 
 
-def _end(token: tuple[Traced, spans.Span | None], error: BaseException | None) -> None:
-    graph, spans.current.span = token
+def _end(token: _Token, error: BaseException | None) -> None:
+    graph, spans.current.span, windows = token
     tracing, graph.tracing = graph.tracing, None
     graphs.thread.traces.remove(graph)
-    while_tracing.leave()
-    while_compiling.leave()
+    for window in windows:
+        window.leave()
     if graph.parent is None:
         state.root_trace_ends(graph)
     elif tracing:

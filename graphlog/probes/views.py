@@ -7,9 +7,9 @@ AsStridedBackward node. Asking a view for its grad_fn would itself trigger that,
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
+from weakref import ref
 
 import torch
 
@@ -17,21 +17,27 @@ from graphlog.probes.evidence import Owner
 
 
 class _Link:
-    """One view op. `path` is the same for every chain of equal ops from the same base."""
+    """One view op. Most traces mutate nothing, so all that can wait for the first mutation does."""
 
-    __slots__ = ("children", "consumed", "outputs", "owner", "parent", "path", "rebuilds", "version")
+    path: tuple[Any, ...]  # the same for every chain of equal ops from the same base
+    version: int | None = None  # the base's, when the view's grad_fn was last built
+    consumed = False
+    children: tuple[_Link, ...] = ()
+    stale_twins: tuple[_Link, ...] = ()  # what this may be a replay of
+    rebuilds: _Link | None = None  # what it is a replay of, if an op then used that one
 
-    def __init__(self, path: tuple[Any, ...], parent: _Link | None, version: int, owner: Owner | None) -> None:
-        self.path, self.parent, self.version, self.owner = path, parent, version, owner
-        self.outputs: list[weakref.ref[Any]] = []
-        self.children: list[_Link] = []
-        self.consumed = False
-        self.rebuilds: _Link | None = None
+    def __init__(self, op: tuple[Any, ...], parent: _Link | None, outputs: list[ref[Any]], owner: Owner | None) -> None:
+        self.op, self.parent, self.outputs, self.owner = op, parent, outputs, owner
+
+    def tensor(self) -> Any:
+        return next((tensor for output in self.outputs if (tensor := output()) is not None), None)
 
     def is_used(self) -> bool:
         """A gradient that flows through a view which nothing used can only be flowing through a rebuilt one."""
-        alive = any(output() is not None for output in self.outputs)
-        return self.consumed or alive or any(child.is_used() for child in self.children)
+        return self.consumed or self.tensor() is not None or any(child.is_used() for child in self.children)
+
+    def is_held(self) -> bool:
+        return self.tensor() is not None or any(child.is_held() for child in self.children)
 
 
 def _tensors(values: Any) -> Iterator[Any]:
@@ -51,57 +57,76 @@ def _key(value: Any) -> Any:
     return value if isinstance(value, int | torch.dtype) else None
 
 
-class Views:
-    """Call with torch functions disabled: a tracer's mode would count our reads of a tensor as calls."""
+def _version(tensor: Any) -> int | None:
+    with torch._C.DisableTorchFunction():  # a tracer's mode would count our reads as calls
+        return None if tensor is None or tensor.is_inference() else int(tensor._version)
 
+
+class Views:
     def __init__(self) -> None:
         self.mutated = False
-        self._by_tensor: dict[int, tuple[weakref.ref[Any], _Link]] = {}
+        self._early: list[_Link] = []
+        self._by_tensor: dict[int, _Link] = {}
         self._by_path: dict[tuple[Any, ...], list[_Link]] = {}
         self._by_number: dict[int, _Link] = {}
         self._as_strided: dict[int, _Link] = {}
         self._last_number = 0
 
     def _link_of(self, tensor: Any) -> _Link | None:
-        entry = self._by_tensor.get(id(tensor))
-        return entry[1] if entry and entry[0]() is tensor else None
+        link = self._by_tensor.get(id(tensor))
+        if link:
+            for output in link.outputs:
+                if output() is tensor:  # ids are reused
+                    return link
+        return None
 
-    def saw_view(self, op: Any, args: Any, result: Any, next_number: int, owner: Callable[[], Owner | None]) -> None:
+    def saw_view(self, op: Any, args: Any, result: Any, next_number: int, owner: Owner | None) -> None:
         viewed = args[0]
         parent = self._link_of(viewed)
-        path = (parent.path if parent else id(viewed), id(op), _key(args[1:]))
-        if parent and self.mutated:
-            self._find_rebuild([parent], next_number)
-        link = _Link(path, parent, viewed._version, owner())
+        outputs = result if type(result) in (list, tuple) else (result,)
+        link = _Link((id(viewed), id(op), args[1:]), parent, list(map(ref, outputs)), owner)
+        for output in outputs:
+            self._by_tensor[id(output)] = link
+        if not self.mutated:
+            return self._early.append(link)
         if parent:
-            parent.children.append(link)
-        for output in _tensors((result,)):
-            link.outputs.append(weakref.ref(output))
-            self._by_tensor[id(output)] = (link.outputs[-1], link)
-        self._by_path.setdefault(path, []).append(link)
-        if viewed.requires_grad and torch.is_grad_enabled():
-            self._by_number.setdefault(next_number - 1, link)
+            self._find_rebuild([parent], next_number)
+        self._index(link, _version(viewed))
+        others = self._by_path[link.path][:-1]
+        link.stale_twins = tuple(t for t in others if t.version != link.version and not t.rebuilds and t.is_held())
+        with torch._C.DisableTorchFunction():
+            if viewed.requires_grad and torch.is_grad_enabled():
+                self._by_number.setdefault(next_number - 1, link)
         self._last_number = next_number
+
+    def _index(self, link: _Link, version: int | None) -> None:
+        base, op, args = link.op
+        link.path, link.version = (link.parent.path if link.parent else base, op, _key(args)), version
+        self._by_path.setdefault(link.path, []).append(link)
+        if link.parent:
+            link.parent.children += (link,)
 
     def saw_op(self, args: Any, next_number: int, *, mutates: bool) -> None:
         """Any other op. Before the first mutation no view is stale, and there is no need to call."""
-        self.mutated = True
-        links = [link for tensor in _tensors(args) if (link := self._link_of(tensor))]
-        self._find_rebuild(links, next_number)
-        for link in links:
-            link.consumed = True
-        if mutates and args and (target := self._link_of(args[0])):
-            self._as_strided[next_number + 1] = target  # CopySlices comes first, and the rebuild at once after it
+        if not self.mutated:
+            self.mutated, self._last_number = True, next_number
+            for early in self._early:  # autograd raises the version only after the op has returned
+                self._index(early, _version(early.tensor()))
+        if links := [link for tensor in _tensors(args) if (link := self._link_of(tensor))]:
+            self._find_rebuild(links, next_number)
+            for link in links:
+                link.consumed = True
+            if mutates and (target := self._link_of(args[0])):
+                self._as_strided[next_number + 1] = target  # CopySlices comes first, and the rebuild straight after
         self._last_number = next_number
 
     def _find_rebuild(self, links: list[_Link], next_number: int) -> None:
         not_replayed = []
         for link in dict.fromkeys(links):
-            view = next(tensor for output in link.outputs if (tensor := output()) is not None)
-            if view._version == link.version:
+            if (version := _version(link.tensor())) == link.version:
                 continue
             twin = self._by_path[link.path][-1]
-            if twin is link or twin.version != view._version or twin.is_used():
+            if twin is link or twin.version != version or twin.is_used():
                 not_replayed.append(link)
             else:
                 rebuilt: _Link | None = twin
@@ -109,7 +134,7 @@ class Views:
                 while rebuilt and original:
                     rebuilt.rebuilds, rebuilt, original = original, rebuilt.parent, original.parent
             if torch.is_grad_enabled() and next_number > self._last_number:
-                link.version = view._version
+                link.version = version
         numbers = range(self._last_number, next_number)[-32:]
         if len(not_replayed) == 1:
             not_replayed *= len(numbers)
@@ -121,14 +146,10 @@ class Views:
         if link is None:
             rebuilt = self._as_strided.get(number) if name.startswith("AsStridedBackward") else None
             return rebuilt.owner if rebuilt else running_then
-        if not self.mutated or link.is_used():
+        if link.is_used() or not (link.rebuilds or link.stale_twins):
             return running_then
         if link.rebuilds:
             return link.rebuilds.owner
-        # Rebuilt for something that is no op, such as an autograd.Function or an output of the graph.
-        twins = self._by_path[link.path]
-        owners = [twin.owner for twin in twins[: twins.index(link)] if twin.is_used() and not twin.rebuilds]
-        if not owners:
-            return running_then
-        first = owners[0]
-        return first if first and all(owner and owner.place == first.place for owner in owners) else None
+        # Rebuilt for something that is no op, such as an output of the graph.
+        first, *others = (twin.owner for twin in link.stale_twins)
+        return first if first and all(other and other.place == first.place for other in others) else None

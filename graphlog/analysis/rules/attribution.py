@@ -17,8 +17,11 @@ def _contrast(subject: Subject) -> str:
     if subject.owner is None:
         return "its owner is unknown"
     if not subject.is_misattributed:
-        return f"it belongs to {wording.place(subject.owner)}"
-    return f"it has {wording.attribution(subject.now)} but belongs to {wording.place(subject.owner)}"
+        return f"it belongs to {wording.owner(subject.owner)}"
+    has = wording.attribution(subject.now)
+    if subject.module_is_wrong and "module" not in subject.now:
+        has = f"{has} and no module" if subject.has else "no label or module"
+    return f"it has {has} but belongs to {wording.owner(subject.owner)}"
 
 
 def _made_by(subject: Subject) -> str:
