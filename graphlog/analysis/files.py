@@ -43,7 +43,7 @@ def blocks(path: Path, advance: Callable[[int], None] | None = None) -> Iterator
                     if len(rest) + (0 if end else len(data)) > MAX_LINE_BYTES:
                         raise LogError(f"{path} is no graphlog log: a line is over {MAX_LINE_BYTES // 2**20} MiB long")
                     if end:
-                        yield rest + data[:end]
+                        yield b"".join((rest, memoryview(data)[:end]))  # one copy, not two
                         rest = b""
                     rest += data[end:]
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -104,6 +104,10 @@ def _logs_under(folder: Path) -> Iterator[Path]:
         for name in sorted(names):
             if name.lower().endswith(_SUFFIXES) and not name.startswith("._") and Path(parent, name).is_file():
                 yield Path(parent, name)
+
+
+def is_log(file: Path) -> bool:
+    return _first_line(file).startswith(b'{"v":')
 
 
 def _first_line(file: Path) -> bytes:

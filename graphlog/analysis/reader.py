@@ -15,7 +15,9 @@ from graphlog.analysis.files import CutShort, LogError, blocks, find_files
 from graphlog.events import ENVELOPE, FORMAT_VERSION, KINDS, Event
 from graphlog.schema import field_types
 
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+Decode = Callable[[bytes], list[Any]]
+
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _LINE_START = re.compile(rb'\{ ?"v": ?\d')
 _VERSION = re.compile(rb'"v": ?(\d{1,9})\b')
 _REQUIRED = {kind.name: frozenset(kind.required) for kind in KINDS.values()}
@@ -36,10 +38,11 @@ def _event_type() -> Any:
 
 
 @cache
-def _row_type(fields: tuple[str, ...]) -> Any:
+def row_type(fields: tuple[str, ...], closed: bool = False) -> Any:
+    """A struct of the envelope and `fields`. A closed one refuses a line that has any other field."""
     envelope = [(name, _types()[name]) for name in ENVELOPE]
     rest = [(name, _types()[name] | None, None) for name in fields if name not in ENVELOPE]
-    return msgspec.defstruct("Row", [*envelope, *rest], gc=False)
+    return msgspec.defstruct("Row", [*envelope, *rest], gc=False, forbid_unknown_fields=closed)
 
 
 class Log:
@@ -90,28 +93,41 @@ class Log:
 
     def rows(self, *fields: str) -> Iterator[list[Any]]:
         """The fastest way through: batches of objects with the envelope and `fields`, None where absent."""
-        return self._batches(msgspec.json.Decoder(_row_type(fields)).decode_lines, None)
+        return self._batches(msgspec.json.Decoder(row_type(fields)).decode_lines, None)
 
-    def _batches(self, decode: Callable[[bytes], list[Any]], needle: bytes | None) -> Iterator[list[Any]]:
+    def scan(self, file: Path, decode: Decode, needle: bytes | None = None) -> Iterator[list[Any]]:
+        """One file through `decode`, a block at a time. A block that it refuses is tried again line by line."""
+        damage = _Damage(file)
+        try:
+            for block in blocks(file, self.advance) if self._memory is None else [self._memory]:
+                if needle:
+                    block = b"\n".join(_lines_with(needle, block))
+                try:
+                    batch = decode(block)
+                except UNREADABLE:
+                    batch = damage.salvage(block, decode)
+                yield batch
+        except CutShort:
+            damage.cut_short = True
+        if not needle:
+            self._problems[file] = damage.messages()
+
+    def is_damaged(self, file: Path) -> bool:
+        return bool(self._problems.get(file))
+
+    def refuse_if_no_log(self, events: int) -> None:
+        """For the end of a whole pass that found so many events."""
+        if not events and (problems := self.problems()):
+            raise LogError(f"no graphlog event was found. {problems[0]}")
+
+    def _batches(self, decode: Decode, needle: bytes | None) -> Iterator[list[Any]]:
         total = 0
         for file in self.files:
-            damage = _Damage(file)
-            try:
-                for block in blocks(file, self.advance) if self._memory is None else [self._memory]:
-                    if needle:
-                        block = b"\n".join(_lines_with(needle, block))
-                    try:
-                        batch = decode(block)
-                    except _UNREADABLE:
-                        batch = damage.salvage(block, decode)
-                    total += len(batch)
-                    yield batch
-            except CutShort:
-                damage.cut_short = True
-            if not needle:
-                self._problems[file] = damage.messages()
-        if not total and not needle and (problems := self.problems()):
-            raise LogError(f"no graphlog event was found. {problems[0]}")
+            for batch in self.scan(file, decode, needle):
+                total += len(batch)
+                yield batch
+        if not needle:
+            self.refuse_if_no_log(total)
 
 
 def _complete(events: list[Event]) -> list[Event]:
@@ -137,7 +153,7 @@ class _Damage:
         self.cut_short = False
         self.example = b""
 
-    def salvage(self, block: bytes, decode: Callable[[bytes], list[Any]]) -> list[Any]:
+    def salvage(self, block: bytes, decode: Decode) -> list[Any]:
         batch = []
         for line in block.splitlines():
             if not (line := line.strip(b" \t\0\x1a").removeprefix(b"\xef\xbb\xbf").strip()):
@@ -145,7 +161,7 @@ class _Damage:
             try:
                 batch += decode(line)
                 continue
-            except _UNREADABLE:
+            except UNREADABLE:
                 self._refuse_if_newer(line)
             # grep puts a file name in front, and cat joins a torn line to the next file's first.
             starts = [match.start() for match in _LINE_START.finditer(line)]
@@ -154,7 +170,7 @@ class _Damage:
                     batch += decode(line[start:])
                     self.torn += line.startswith(b"{")
                     break
-                except _UNREADABLE:
+                except UNREADABLE:
                     continue
             else:
                 if line.startswith(b'{"v":'[: len(line)]) and not _is_json(line):
@@ -188,6 +204,6 @@ class _Damage:
 def _is_json(line: bytes) -> bool:
     try:
         msgspec.json.decode(line)
-    except _UNREADABLE:
+    except UNREADABLE:
         return False
     return True

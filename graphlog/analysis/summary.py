@@ -28,6 +28,7 @@ class _Compile:
     started: int = 0
     seconds: float | None = None
     cache_hits: list[str] = field(default_factory=list)
+    cache_misses: dict[str, str] = field(default_factory=dict)  # cache: reason
     error: str | None = None
     graphs: Counter[str] = field(default_factory=Counter)
     nodes: Counter[str] = field(default_factory=Counter)
@@ -43,7 +44,7 @@ class _Rank:
     def add(self, row: Any) -> None:
         name = row.event
         self.events[name] += 1
-        if name not in ("compile.started", "compile.finished", "cache.hit", "graph.finished"):
+        if name not in ("compile.started", "compile.finished", "cache.hit", "cache.missed", "graph.finished"):
             return
         entry = self.latest.get((row.pid, row.compile_id))
         if entry is None or name == "compile.started":
@@ -55,6 +56,8 @@ class _Rank:
             entry.seconds, entry.error = (row.ts - entry.started) / 1e6 if entry.started else None, row.error
         elif name == "cache.hit":
             entry.cache_hits.append(str(row.cache))
+        elif name == "cache.missed":
+            entry.cache_misses[str(row.cache)] = row.reason or ""
         else:
             entry.graphs[str(row.purpose)] += 1
             entry.nodes[str(row.purpose)] += row.node_count or 0
