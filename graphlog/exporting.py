@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import queue
+import random
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -36,7 +37,7 @@ class Exporter(Protocol):
 
     It runs on a thread of its own unless its class sets `inline = True`, a promise never to block. It may keep
     an int attribute `dropped`, which is added to the run's count, and a str attribute `destination` for the
-    closing line.
+    closing line. A str attribute `outcome`, read after `close`, replaces its part of that line.
     """
 
     def export(self, events: Sequence[Event]) -> None:
@@ -57,10 +58,12 @@ def find_exporters(names: Sequence[str]) -> dict[str, Factory]:
             hint = did_you_mean(name, known) or f" There are: {', '.join(sorted(known))}."
             warn(f"unknown exporter {name!r} is ignored.{hint}")
             continue
+        state = random.getstate()  # some libraries draw a number when they are imported, as `rich` does
         try:
             factories[name] = known[name].load()
         except Exception as error:
             warn(f"exporter {name!r} could not be loaded: {describe(error)}")
+        random.setstate(state)
     return factories if factories or "json" in names else find_exporters(["json"])
 
 
@@ -82,6 +85,10 @@ class Outlet:
     @property
     def destination(self) -> str:
         return str(getattr(self._exporter, "destination", self.name))
+
+    @property
+    def outcome(self) -> str:
+        return "" if self._broken else str(getattr(self._exporter, "outcome", ""))
 
     def _start(self, factory: Factory, info: RunInfo) -> None:
         try:

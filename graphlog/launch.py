@@ -1,36 +1,108 @@
-"""Which run and rank this process belongs to."""
+"""Which run and rank this process belongs to.
+
+Ranks never talk to each other. Each derives the run's id from what its launcher gives all ranks of one launch
+and no other launch. Where there is no such thing, a node gets a run of its own rather than risk sharing one.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import os
 import sys
 import time
 
+from graphlog import torchrun
+
 _INHERITED = "GRAPHLOG_PARENT_RUN"
-_RANKS = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
-_WORLD_SIZES = ("WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE")
+_MPI_JOB = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports")
+_SLURM_JOB = ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_RESTART_COUNT")
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # SLURM numbers its batch, extern and interactive steps from here
 
 
-def _first_number(names: tuple[str, ...]) -> int | None:
+def _number(*names: str) -> int | None:
     values = (os.environ.get(name, "").strip() for name in names)
-    return next((int(value) for value in values if value.isdecimal() and len(value) < 10), None)
+    return next((int(value) for value in values if value.isdecimal() and len(value) < 11), None)
+
+
+def _values(*names: str) -> list[str]:
+    return [os.environ.get(name, "") for name in names]
+
+
+def _slurm_tasks() -> int:
+    """The tasks of this `srun` step. A batch script or an interactive shell has SLURM's variables but is no step."""
+    step = _number("SLURM_STEP_ID", "SLURM_STEPID")
+    if step is None or step >= _FIRST_SPECIAL_STEP or "SLURM_PTY_PORT" in os.environ:
+        return 0
+    return _number("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS") or 1
 
 
 def launcher_rank() -> int | None:
-    return _first_number(_RANKS)
+    """The innermost launcher's: torchrun may run under mpirun, and either under SLURM."""
+    number = _number("RANK", "OMPI_COMM_WORLD_RANK")
+    if number is None and (_slurm_tasks() > 1 or _number("SLURM_PROCID")):
+        return _number("SLURM_PROCID")
+    return number
+
+
+def _process_group() -> tuple[int, int] | None:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized():
+        return int(distributed.get_rank()), int(distributed.get_world_size())
+    return None
 
 
 def rank() -> int:
-    if (number := launcher_rank()) is not None:
-        return number
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and hasattr(distributed, "is_initialized") and distributed.is_initialized():
-        return int(distributed.get_rank())
-    return 0
+    if _number("RANK") is None and (group := _process_group()):
+        return group[0]
+    return launcher_rank() or 0
 
 
 def world_size() -> int | None:
-    return _first_number(_WORLD_SIZES)
+    if _number("WORLD_SIZE") is None and (group := _process_group()):
+        return group[1]
+    return _number("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE") or (_slurm_tasks() if _slurm_tasks() > 1 else None)
+
+
+def restart() -> int | None:
+    return _number("TORCHELASTIC_RESTART_COUNT")
+
+
+def _named(launcher: str, facts: list[str]) -> str:
+    return f"{launcher}-{hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]}"
+
+
+def _scheduled(at_least: int) -> str | None:
+    """The run of an `mpirun` or `srun` that started `at_least` processes."""
+    if (size := _number("OMPI_COMM_WORLD_SIZE")) and any(job := _values(*_MPI_JOB)):
+        return _named("mpi", job) if size >= at_least else None
+    if _slurm_tasks() >= at_least and (job_id := _number("SLURM_JOB_ID")) is not None:
+        return _named(f"slurm-{job_id}.{_number('SLURM_STEP_ID', 'SLURM_STEPID')}", _values(*_SLURM_JOB))
+    return None
+
+
+def _across_nodes(nodes: int) -> list[str] | None:
+    """What the nodes of one torchrun job have in common, and its other launches lack."""
+    rendezvous = _values("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT")
+    if step := _scheduled(at_least=nodes):
+        return [step, *rendezvous]
+    if torchrun.port_is_drawn_anew():
+        return rendezvous
+    if listener := torchrun.local_store():
+        return [listener, *rendezvous]
+    return None
+
+
+def launched_run_id() -> str | None:
+    """The id that all ranks of this launch arrive at; None without a launcher."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return _scheduled(at_least=2)
+    nodes = _number("GROUP_WORLD_SIZE") or 1
+    return _named("torchrun", (nodes > 1 and _across_nodes(nodes)) or torchrun.this_launch_on_this_node())
+
+
+def is_split_by_node() -> bool:
+    nodes = _number("GROUP_WORLD_SIZE") or 1
+    return "TORCHELASTIC_RUN_ID" in os.environ and nodes > 1 and not _across_nodes(nodes)
 
 
 def new_run_id() -> str:
@@ -38,11 +110,13 @@ def new_run_id() -> str:
 
 
 def shared_run_id() -> tuple[str, bool]:
-    """The id that this process shares with its parent and children, and whether it began here."""
-    if inherited := os.environ.get(_INHERITED):
-        return inherited, False
-    os.environ[_INHERITED] = run = new_run_id()
-    return run, True
+    """The id that this process shares with its parent, its children and its peers, and whether it began here.
+
+    A launcher comes before a parent: torchrun's own process imports torch too, once on each node.
+    """
+    inherited = os.environ.get(_INHERITED)
+    os.environ[_INHERITED] = run = launched_run_id() or inherited or new_run_id()
+    return run, run != inherited
 
 
 def forget_run() -> None:

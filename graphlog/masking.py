@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from urllib.parse import unquote
 
 MASK = "***"
 _SECRET_NAME = re.compile(
-    r"(?i)secret|passw|passphrase|credential|token(?!s|iz)|api.?key|(?<![a-z])(?:key|auth|authorization|pass|pwd|pw"
-    r"|headers?|cookie|bearer|dsn|sig|signature)(?![a-z])"
+    r"(?i)secret|passw|passphrase|credential|token(?!s|iz)|(?:api|access|private|license).?key"
+    r"|(?<![a-z])(?:key|auth|authorization|pass|pwd|pw|headers?|cookie|bearer|dsn|sig|signature)(?![a-z])"
 )
 _ASSIGNMENT = re.compile(r"""([\w.-]{1,100})(["']?\s?[=:]\s?)""")
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]{1,500}(?=@)")
@@ -21,7 +22,8 @@ def masked_command(argv: Sequence[str], environ: Mapping[str, str]) -> list[str]
         part
         for name, value in environ.items()
         if _SECRET_NAME.search(name) and name != "PWD"
-        for part in (value, *(item.partition("=")[2] for item in value.split(",")))
+        for whole in (value, *(item.partition("=")[2].strip() for item in value.split(",")))
+        for part in (whole, unquote(whole), unquote(whole).rpartition(" ")[2])  # "Basic%20..." holds one too
         if len(part) >= 8
     }
     masked = []

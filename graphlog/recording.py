@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
-from graphlog import launch, registry
+from graphlog import launch, parent_span, registry
 from graphlog.events import FORMAT_VERSION, Event
 from graphlog.exporting import CLOSE_SECONDS, Factory, Outlet, RunInfo, open_outlet
 from graphlog.filters import event_filter
@@ -31,8 +31,10 @@ class Recording:
     def __init__(self, settings: Settings, run: str, factories: Mapping[str, Factory]) -> None:
         self.settings = settings
         self.run = run
-        self.folder = os.path.join(os.path.abspath(settings.dir), run)
+        self.find_run: Callable[[], str | None] | None = None  # asked at the first event, for a better id
         self.on_open: Callable[[], None] | None = None
+        self._runs = os.path.abspath(settings.dir)
+        self._span_at_start = parent_span.of_application()
         self._factories = factories
         self._artifacts: frozenset[str] = frozenset()
         self._passes = event_filter(settings.events, settings.modules)
@@ -49,6 +51,10 @@ class Recording:
         self._busy = self._closed = False
         self._filtered = 0
         self._lost: dict[str, int] = {}
+
+    @property
+    def folder(self) -> str:
+        return os.path.join(self._runs, self.run)
 
     @property
     def dropped_by(self) -> dict[str, int]:
@@ -95,8 +101,12 @@ class Recording:
                 placer.place(line, span)
             elif span is None:
                 line["span_id"] = placer.root_id
+            elif edge == "close":
+                placer.close(line, span)
             else:
-                (placer.open if edge == "open" else placer.close)(line, span)
+                placer.open(line, span)
+                if line["event"] == "compile.started" and (current := parent_span.of_application()):
+                    line["link"] = current.traceparent
             name = line["event"]
             counts[name] = counts.get(name, 0) + 1
             lines.append(line)
@@ -119,19 +129,22 @@ class Recording:
         if not self.settings.records_rank(rank):
             self._closed = True
             return None
+        self.run = (self.find_run and self.find_run()) or self.run
+        parent = parent_span.of_application() or self._span_at_start or parent_span.of_environment()
         info = RunInfo(self.run, rank, os.getpid(), clean_text(platform.node()), self.folder, self.settings)
         self.outlets = [open_outlet(name, factory, info) for name, factory in self._factories.items()]
         # The empty fields fix the order in which a line reads.
         envelope: Event = {"v": FORMAT_VERSION, "ts": 0, "event": "", "artifact": "", "run": self.run, "rank": rank}
-        self._envelope = envelope = envelope | {"pid": info.pid, "trace_id": trace_id_of(self.run)}
-        self._write(envelope, [self._started(info)], "run", None, "open")
+        envelope |= {"pid": info.pid, "trace_id": parent.trace_id if parent else trace_id_of(self.run)}
+        self._envelope = envelope
+        self._write(envelope, [self._started(info, parent)], "run", None, "open")
         faults: list[Event] = [{"event": "probe.failed", "message": clean_text(m)} for m in self._faults.values()]
         self._write(envelope, faults, "run", None, None)
         if self.on_open:
             self.on_open()
         return envelope
 
-    def _started(self, info: RunInfo) -> Event:
+    def _started(self, info: RunInfo, parent: parent_span.Parent | None) -> Event:
         versions = {"graphlog": __version__, "python": platform.python_version()}
         if torch_version := getattr(sys.modules.get("torch"), "__version__", None):
             versions["torch"] = str(torch_version)
@@ -145,6 +158,12 @@ class Recording:
         }
         if size := launch.world_size():
             event["world_size"] = size
+        if (restart := launch.restart()) is not None:
+            event["restart"] = restart
+        if parent:
+            event |= {"parent_span_id": parent.span_id, "sampled": parent.sampled}
+            if parent.state:
+                event["trace_state"] = parent.state
         return event
 
     def close(self) -> None:

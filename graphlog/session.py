@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Mapping
 
-from graphlog import hub, imports, launch, registry, spans
+from graphlog import hub, imports, launch, registry, spans, torchrun
 from graphlog import settings as configuration
 from graphlog.exporting import find_exporters
 from graphlog.notices import describe, did_you_mean, say, warn, write_stderr
@@ -58,10 +58,21 @@ def start(settings: Settings) -> None:
         if set(settings.artifacts) - {"help"} and (rank is None or settings.records_rank(rank)):
             run, _began_here = (settings.run, False) if settings.run else launch.shared_run_id()
             _main = Recording(settings, run, find_exporters(settings.export))
+            _main.find_run = None if settings.run else _launched_run
             _main.on_open = _stop_when_a_worker_ends
             hub.add(_main)
             warn_of_unknown_artifacts(settings, sure=False)
         sync_probes()
+
+
+def _launched_run() -> str | None:
+    """A worker that `elastic_launch` starts from a function gets its variables after it has imported torch."""
+    if launch.is_split_by_node() and os.environ.get("LOCAL_RANK") == "0":
+        warn(
+            "each node records a run of its own, since a static rendezvous does not tell one launch from the next. "
+            "For one run, give all nodes the same new GRAPHLOG_RUN, or use --rdzv-backend=c10d"
+        )
+    return launch.launched_run_id()
 
 
 def stop(*, quietly: bool = False) -> None:
@@ -81,15 +92,17 @@ def stop(*, quietly: bool = False) -> None:
             launch.forget_run()
         if recording.counts:
             say(_closing_line(recording))
-        elif _began_here and not quietly and not os.path.exists(recording.folder):
-            say("0 events: nothing was traced or logged, so no log was written")
+        elif _began_here and not quietly and not os.path.exists(recording.folder) and not torchrun.is_agent():
+            which = "" if launch.launcher_rank() is None else f" on rank {launch.launcher_rank()}"
+            say(f"0 events: nothing was traced or logged{which}, so no log was written")
 
 
 def _closing_line(recording: Recording) -> str:
     total = sum(recording.counts.values())
-    places = [f"{total - o.dropped:,} events written to {o.destination}" for o in recording.outlets]
-    dropped = [f"{count:,} dropped by {where}" for where, count in recording.dropped_by.items()]
-    return "; ".join(places + dropped)
+    own_words = {outlet.name: outlet.outcome for outlet in recording.outlets if outlet.outcome}
+    places = [f"{total - o.dropped:,} events written to {o.destination}" for o in recording.outlets if not o.outcome]
+    dropped = [f"{count:,} dropped by {by}" for by, count in recording.dropped_by.items() if by not in own_words]
+    return "; ".join([*places, *dropped, *own_words.values()])
 
 
 def add(recording: Recording) -> None:

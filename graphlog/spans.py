@@ -86,6 +86,7 @@ class Placer:
     def close(self, line: Event, span: Span) -> None:
         if cursor := span.cursors.get(self):
             line["span_id"] = cursor.span_id
+            cursor.room = cursor.group_room = 0  # the span may be sent now, so what comes later needs a new group
         else:
             self.place(line, span)
 

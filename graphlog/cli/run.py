@@ -47,7 +47,7 @@ def _environment(args: argparse.Namespace) -> tuple[dict[str, str], settings.Set
     loaded = settings.load({}, env)[0]  # the program itself warns of bad settings
     if not loaded.artifacts and args.artifacts is None:
         env["GRAPHLOG"] = "1"
-    env["GRAPHLOG_RUN"] = loaded.run or launch.shared_run_id()[0]
+    env["GRAPHLOG_RUN"] = loaded.run or launch.launched_run_id() or launch.new_run_id()
     env["GRAPHLOG_DIR"] = os.path.abspath(loaded.dir)
     return env, settings.load({}, env)[0]
 
@@ -69,7 +69,8 @@ def run(args: argparse.Namespace) -> int:
         signal.signal(signal.SIGINT, interrupt)
         signal.signal(signal.SIGTERM, terminate)
     try:
-        _conclude(os.path.join(loaded.dir, loaded.run), loaded)
+        if launch.rank() == min((first for first, _ in loaded.ranks), default=0) or launch.launcher_rank() is None:
+            _conclude(os.path.join(loaded.dir, loaded.run), loaded)
     except (LogError, OSError) as error:
         say(f"warning: {error}")
     return status if status >= 0 else 128 - status
@@ -77,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _conclude(folder: str, loaded: settings.Settings) -> None:
     if not os.path.isdir(folder):
-        if "json" in loaded.export and launch.rank() == 0:
+        if "json" in loaded.export:
             say("nothing to check: nothing was traced or logged, so no log was written")
         return
     check = Check()
