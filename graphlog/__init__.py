@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from graphlog.exporting import Exporter, RunInfo
     from graphlog.loggers import get_artifact_logger
     from graphlog.registry import register_artifact
+    from graphlog.watching import watch_pass
 
 __all__ = [
     "Exporter",
@@ -27,11 +28,12 @@ __all__ = [
     "register_artifact",
     "repair",
     "repairing",
+    "watch_pass",
 ]
 
 # Every `import torch` imports this file, so the rest loads on first use.
 _HOMES = {"Exporter": "exporting", "RunInfo": "exporting", "get_artifact_logger": "loggers"}
-_HOMES["register_artifact"] = "registry"
+_HOMES |= {"register_artifact": "registry", "watch_pass": "watching"}
 
 
 def __getattr__(name: str) -> object:

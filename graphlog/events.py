@@ -100,7 +100,7 @@ class Event(_Pass, total=False):
     inherited: Annotated[list[str], "The fields copied from the tracing context"]
     tag: Annotated[str, "The node's `partitioner_tag`"]
     dead: Annotated[bool, "No output or side effect depends on the node"]
-    from_node: Annotated[str, "The donor, the replay node, the winner of a duplicate number, or a copy's original"]
+    from_node: Annotated[str, "The donor, replay node, winner of a duplicate number, or a copy's original"]
     from_graph: Annotated[str, "Its graph, where that is another"]
     from_module: Annotated[str, "The replay node's module"]
     fields: Annotated[list[str], "The metadata fields that were written"]
@@ -126,7 +126,7 @@ class Event(_Pass, total=False):
     after: Annotated[Place, "And after it"]
 
     # Passes
-    stage: Annotated[str, "The part of the pipeline, such as `partition` or `post_grad`; `user` under `watch_pass`"]
+    compile_stage: Annotated[str, "The part of the pipeline, such as `post_grad`; `user` under `watch_pass`"]
     pass_function: Annotated[str, "The user's function or class behind a custom pass"]
     made_by: Annotated[str, "The function, file and line that made the node"]
     replaced: Annotated[list[Relative], "The nodes that it replaced or stands for"]
@@ -153,7 +153,7 @@ class Kind:
 
 _EVIDENCE = ("grad_fn", "grad_fn_seq_nr", "role", "owner", "written", "kept")
 _MADE = ("origin_graph", "origin_node", *_EVIDENCE)
-_CHANGE = (*NODE, "pass", "stage")
+_CHANGE = (*NODE, "pass", "compile_stage")
 _WHERE = ("subgraph", "pass_function")
 _LOSS = ("replaced", "replaced_count", "lost")
 _VERDICT = ("joint", "subgraph", "tag", "dead", *_EVIDENCE)
@@ -201,7 +201,7 @@ KINDS = {
         Kind("node.added", "passes", "A pass makes a node", (*_CHANGE, "inputs"), (*_WHERE, *_LOSS, "made_by")),
         Kind("node.copied", "passes", "A pass copies a node, as the partitioner does into its two graphs",
              (*_CHANGE, "inputs", "from_graph", "from_node"), (*_WHERE, *_LOSS)),
-        Kind("node.erased", "passes", "A pass takes a node out: `replaced`, `fused` into a new one, or `removed`",
+        Kind("node.erased", "passes", "A pass takes a node out: `replaced`, `fused` or `removed`",
              (*_CHANGE, "reason"), (*_WHERE, "into")),
         Kind("node.merged", "passes", "A pass drops a node for an equal one", (*_CHANGE, "into"), _WHERE),
         Kind("meta.changed", "passes", "A pass changes a node's labels, module, line, target or name",
@@ -209,9 +209,9 @@ KINDS = {
         Kind("meta.lost", "passes", "A traced node lacks what the node it stands for had",
              (*_CHANGE, "replaced", "lost"), _WHERE),
         Kind("node.lowered", "passes", "Inductor puts a node into a kernel", (*NODE, "kernel"), ("subgraph",)),
-        Kind("pass.ran", "passes", "A watched pass ends", ("pass", "stage", "counts"), ("pass_function", "error")),
+        Kind("pass.ran", "passes", "A watched pass ends", ("pass", "compile_stage", "counts"), ("pass_function", "error")),
         Kind("stage.reached", "passes", "A stage is done with a graph",
-             ("stage", "graph", "purpose", "node_count", "labelled"), ("pass",)),
+             ("compile_stage", "graph", "purpose", "node_count", "labelled"), ("pass",)),
         Kind("torch.log", "torch:NAME", "PyTorch logs to one of its own artifacts", ("message", "level", "logger")),
     )
 }  # fmt: skip

@@ -8,10 +8,12 @@ from graphlog.analysis.coverage import Coverage
 from graphlog.analysis.files import LogError
 from graphlog.analysis.findings import Finding, finding
 from graphlog.analysis.model import Graph, Node, Process, Unit, units
-from graphlog.analysis.rules import NODE_RULES, RULES, Subject
+from graphlog.analysis.rules import NODE_RULES, RULES, Subject, passes
 from graphlog.analysis.rules.attribution import describe_leak
 from graphlog.events import Event
 from graphlog.notices import did_you_mean
+
+_REMEMBERED = 50_000
 
 
 class Check:
@@ -28,18 +30,28 @@ class Check:
         """At most one finding per node."""
         # A make_fx graph may be repaired or copied much later, which overrules what we think of it now.
         held: dict[tuple[Process, str, str], Finding] = {}
+        # Passes go on with a backward or an exported graph in a later unit.
+        told: dict[tuple[Process, str, str], None] = {}
         for unit in units(events):
             self.coverage.add(unit)
             for graph in unit.graphs.values() if held else ():
                 for name, node in graph.nodes.items():
-                    if node.verdict or node.other("meta.repaired"):
+                    if node.verdict or node.other("meta.repaired") or _is_settled_by_a_pass(node):
                         held.pop((unit.process, graph.id, name), None)
             for found in self.of_unit(unit):
                 graph_now = unit.graphs.get(found["graph"])
                 root = unit.graphs.get(graph_now.root or "") if graph_now else None
-                if root and root.purpose == "make_fx" and found["node"] and "pass" not in found:
-                    held[unit.process, found["graph"], found["node"]] = found
-                else:
+                key = (unit.process, found["graph"], found["node"])
+                if "pass" not in found:
+                    if root and root.purpose == "make_fx" and found["node"]:
+                        held[key] = found
+                    else:
+                        yield found
+                elif key not in told and (key not in held or held[key]["severity"] == "note"):
+                    held.pop(key, None)
+                    told[key] = None
+                    if len(told) > 2 * _REMEMBERED:
+                        told = dict.fromkeys(list(told)[_REMEMBERED:])
                     yield found
         yield from held.values()
 
@@ -55,6 +67,28 @@ class Check:
             yield from self._leaks(unit, graph, harmed)
 
     def of_node(self, unit: Unit, node: Node) -> Finding | None:
+        """What went wrong first, unless that is by design or a pass has put it right."""
+        if not node.changes:
+            return self._as_traced(unit, node)
+        found = self._as_traced(unit, node) if node.made or node.verdict or node.others else None
+        if found and not node.verdict and _is_settled_by_a_pass(node):
+            found = None
+        if found is None or found["severity"] == "note":
+            return self._after_passes(unit, node) or found
+        return found
+
+    def _after_passes(self, unit: Unit, node: Node) -> Finding | None:
+        self.coverage.nodes += not (node.graph.root and (node.made or node.verdict))
+        verdict = passes.judge(node)
+        if verdict is None or verdict.rule.id not in self.rules:
+            return None
+        found = finding(verdict.rule.id, verdict.severity, verdict.message, unit, node.graph, node, verdict.owner)
+        last = node.last
+        found |= {"pass": verdict.culprit, "target": last["target"], "custom": last.get("custom", {})}
+        found["module"] = last.get("module", "")
+        return found
+
+    def _as_traced(self, unit: Unit, node: Node) -> Finding | None:
         now = node.now
         if not (node.graph.root or now["event"] == "meta.repaired" or node.other("state.leaked")):
             return None  # a trace that PyTorch threw away or only read from
@@ -78,3 +112,8 @@ class Check:
             causes = "; ".join(describe_leak(leak["what"], leak.get("left_by")) for leak in graph.leaks)
             message = f"state leaked into {graph.id}: {causes}"
             yield finding("leaked-state", "error" if harmed else "warning", message, unit, graph, None, None)
+
+
+def _is_settled_by_a_pass(node: Node) -> bool:
+    """A user's own forward-to-backward copy takes the place of the one that make_fx does not run."""
+    return any(map(passes.is_users_copy, node.changes))

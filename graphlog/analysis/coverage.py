@@ -22,6 +22,7 @@ class Coverage:
     cache_hits: dict[tuple[str, str], set[int]] = field(default_factory=dict)  # (compile id, cache): ranks
     _whole: Counter[tuple[Process, str | None]] = field(default_factory=Counter)  # graphs, by compile
     _hidden: set[tuple[Process, str | None]] = field(default_factory=set)
+    _inducted: set[tuple[Process, str | None]] = field(default_factory=set)  # compiles with post-grad passes seen
     _follows_passes: set[Process] = field(default_factory=set)
     _caveats: dict[str, set[int]] = field(default_factory=dict)
     _unfinished: set[Process] = field(default_factory=set)
@@ -31,7 +32,8 @@ class Coverage:
     @property
     def graphs(self) -> int:
         """Graphs that were seen whole."""
-        return sum(count for key, count in self._whole.items() if key not in self._hidden)
+        hidden = self._hidden - self._inducted
+        return sum(count for key, count in self._whole.items() if key not in hidden)
 
     def count_whole(self, unit: Unit, compile_id: str | None) -> None:
         self._whole[unit.process, compile_id] += 1
@@ -44,7 +46,8 @@ class Coverage:
         members: dict[str, list[Graph]] = {}
         for graph in unit.graphs.values():
             self.dynamo_graphs += graph.purpose == "dynamo"
-            if graph.root or graph.purpose in ("joint", "make_fx"):
+            traced_here = graph.started or any(node.made or node.verdict for node in graph.nodes.values())
+            if graph.root or (graph.purpose in ("joint", "make_fx") and traced_here):
                 members.setdefault(graph.root or graph.id, []).append(graph)
         for root, graphs in members.items():
             finished = (unit.graphs[root].finished if root in unit.graphs else None) or {}
@@ -70,11 +73,16 @@ class Coverage:
                 self.cache_hits.setdefault((event.get("compile_id", "?"), event["cache"]), set()).add(process.rank)
                 if event["cache"] == "fx_graph" and process in self._follows_passes:
                     self._hidden.add((process, event.get("compile_id")))
+            elif name == "stage.reached":
+                if event["compile_stage"] == "post_grad":
+                    self._inducted.add((process, event.get("compile_id")))
+                elif event["compile_stage"] == "user" and not self._whole[process, event.get("compile_id")]:
+                    self.count_whole(unit, event.get("compile_id"))
             elif name == "run.started":
                 self._started.add(process)
                 self._unfinished.add(process)
                 settings = event["settings"]
-                if "passes" in str(settings.get("artifacts")):
+                if isinstance(artifacts := settings.get("artifacts"), list) and "passes" in artifacts:
                     self._follows_passes.add(process)
                 if settings.get("events") or settings.get("modules"):
                     caveat = "the log was filtered by the `events` or `modules` setting"

@@ -49,7 +49,7 @@ class Node:
     @property
     def now(self) -> Event:
         """The line that shows it as it was when tracing, copying and repair were done, or as a pass made it."""
-        repaired = self.others and self.other("meta.repaired")
+        repaired = self.other("meta.repaired") if self.others else None
         return repaired or self.verdict or self.made or (self.others or self.changes)[0]
 
     @property
@@ -159,6 +159,10 @@ class Unit:
             if node.verdict and node.verdict["event"] == "meta.copied" and (donor := self.from_node(node.verdict)):
                 takers.setdefault(donor, []).append(node)
         return takers
+
+    @cached_property
+    def follows_passes(self) -> bool:
+        return any(event["artifact"] == "passes" for event in self.context) or any(n.changes for n in self.all_nodes())
 
     @cached_property
     def heirs(self) -> dict[Node, list[Node]]:

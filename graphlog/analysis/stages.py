@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from graphlog.analysis.model import COMPUTING, Graph, Unit
-from graphlog.events import Event
 from graphlog.attributions import count_labels
+from graphlog.events import Event
 
 _HALVES = ("forward", "backward")
 
@@ -22,13 +22,13 @@ class Stage:
 
 def stage_name(event: Event) -> str:
     """`post_grad (backward)`, or the name of a user's own pass."""
-    name = event.get("pass", "user") if event["stage"] == "user" else event["stage"]
+    name = event.get("pass", "user") if event["compile_stage"] == "user" else event["compile_stage"]
     return f"{name} ({event['purpose']})" if event.get("purpose") in _HALVES else name
 
 
 def label_coverage(unit: Unit) -> list[Stage]:
     """In the order of the pipeline. Without `passes` the stages are the traced graphs."""
-    counted = {(e["graph"], e["stage"]) for e in unit.context if e["event"] == "stage.reached"}
+    counted = {(e["graph"], e["compile_stage"]) for e in unit.context if e["event"] == "stage.reached"}
     exported = any(stage in ("export", "run_decompositions") for _, stage in counted)
     stages = []
     for event in unit.context:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlog.analysis import wording
+from graphlog.analysis import lineage, wording
 from graphlog.analysis.check import Check
+from graphlog.analysis.lineage import Line
 from graphlog.analysis.model import Node, Unit
 from graphlog.analysis.rules.attribution import describe_donor, describe_leak
 from graphlog.events import Event, verdict_of
-
-Line = tuple[str, str]  # a topic, and what there is to say about it
 
 _SOURCES = {
     "counter": "from autograd's counter: the number of the last autograd node made",
@@ -38,7 +37,12 @@ def heading(node: Node) -> str:
 
 
 def story(unit: Unit, node: Node) -> list[Line]:
-    return [*_making(unit, node), *_copying(unit, node), *_outcome(unit, node)]
+    if not unit.follows_passes:
+        return [*_making(unit, node), *_copying(unit, node), *_outcome(unit, node)]
+    past = list(lineage.past(unit, node))
+    traced = [*_making(unit, node), *_copying(unit, node)] if node.made or node.verdict or node.others else []
+    traced = [line for line in traced if not (past and line[0] == "traced from")]
+    return [*traced, *lineage.changes(node), *past, *lineage.future(unit, node), *_outcome(unit, node)]
 
 
 def _making(unit: Unit, node: Node) -> Iterator[Line]:
@@ -98,9 +102,7 @@ def _copying(unit: Unit, node: Node) -> Iterator[Line]:
         yield "copied", ", ".join(copy["fields"])
         yield from _overwritten(copy)
     elif verdict == "indexed":
-        graphs = [graph for graph in unit.graphs.values() if graph.root == node.graph.root]
-        copies = ((n, n.verdict) for graph in graphs for n in graph.nodes.values() if n.verdict)
-        takers = [n.name for n, v in copies if v["event"] == "meta.copied" and unit.from_node(v) is node]
+        takers = [taker.name for taker in unit.takers.get(node, ())]
         yield "copy step", f"the donor for its number; copied to {wording.some(takers) or 'no node'}"
     elif verdict == "duplicate_seq_nr":
         winner = describe_donor(other) if other else copy.get("from_node")
@@ -119,7 +121,8 @@ def _outcome(unit: Unit, node: Node) -> Iterator[Line]:
     now = node.now
     if now["event"] == "meta.repaired":
         yield "repaired", f"{', '.join(now['fields'])}; it had {wording.attribution(now['before'])}"
-    yield "has", wording.place(now) + (", and is dead" if (node.verdict or {}).get("dead") else "")
+    last = now if node.last["event"] == "node.erased" else node.last
+    yield "has", wording.place(last) + (", and is dead" if (node.verdict or {}).get("dead") else "")
     if "written" in now:
         yield "written", f"{wording.labels(now['written'])} in the backward code"
     owner = now.get("owner")
@@ -127,7 +130,8 @@ def _outcome(unit: Unit, node: Node) -> Iterator[Line]:
         yield "true owner", wording.place(owner)
     elif "role" in now:
         yield "true owner", "none, by design" if now["role"] == "accumulation" else "unknown"
-    where = owner or now
+    places = [owner or now, *(each.now for each in lineage.ancestors(unit, node) if node.changes)]
+    where = next((place for place in places if place.get("file") and not place["file"].startswith("<")), places[0])
     if text := unit.sources.get((where.get("file", ""), where.get("line", 0))):
         yield "code", text
     if found := Check().of_node(unit, node):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphlog.analysis import wording
+from graphlog.analysis import lineage, wording
 from graphlog.analysis.files import LogError
 from graphlog.analysis.model import Node, Process, Unit, units
 from graphlog.analysis.reader import Log
@@ -17,6 +17,7 @@ from graphlog.notices import did_you_mean, printable
 
 _FINAL = ("make_fx", "inference", "export", "compiled_autograd")
 _MAX_NAMES = 50_000
+_KERNEL = re.compile(r"(?:graph_\d+_)?(?:cpp|triton|halide|pallas|cutlass)_|extern_kernels\.|\w+::")
 
 
 @dataclass
@@ -56,8 +57,11 @@ class Answer:
                 "subgraph": node.graph.path,
                 "rank": unit.process.rank,
                 "owner": node.now.get("owner"),
+                "kernels": [k for each in (node, *lineage.descendants(unit, node)) for k in lineage.kernels(each)],
                 "story": [{"topic": topic, "text": text} for topic, text in story(unit, node)],
-                "events": sorted(filter(None, (node.made, node.verdict, *node.others)), key=lambda e: e["ts"]),
+                "events": sorted(
+                    filter(None, (node.made, node.verdict, *node.others, *node.changes)), key=lambda e: e["ts"]
+                ),
             }
             for unit, node in self.stories
         ]
@@ -82,12 +86,21 @@ def _reading(query: str) -> tuple[tuple[str, ...], Callable[[Any], bool]]:
     return (), lambda row: row.node == query
 
 
+def _in_kernel(query: str) -> Callable[[Any], bool]:
+    """A profile puts `graph_0_` before a C++ kernel, argument codes after a Triton one, and has `aten::mm`."""
+    name = re.sub(r"^graph_\d+_|(?<=\d)_(?:\d+[a-z]{1,2})+$", "", query)
+    library, _, op = name.partition("::")
+    called = re.compile(rf"(?:extern_kernels|(?:torch\.ops\.)?{re.escape(library)})\.{re.escape(op)}(?:\.\w+)?")
+    return lambda row: bool(row.kernel and (row.kernel == name or (op and called.fullmatch(row.kernel))))
+
+
 def _search(log: Log, fields: tuple[str, ...], fits: Callable[[Any], bool], names: set[str]) -> list[_Match]:
     matches: dict[tuple[Process, str], _Match] = {}
     for rows in log.rows("node", "graph", "compile_id", "purpose", "joint", "subgraph", *fields):
         if len(names) < _MAX_NAMES and not matches:
             names.update([row.node for row in rows])
-            names.update([row.module for row in rows] if "module" in fields else ())
+            for name in {"module", "kernel"}.intersection(fields):
+                names.update([getattr(row, name) for row in rows])
         for row in filter(fits, rows):
             if row.node and row.graph:
                 key = (Process(row.run, row.rank, row.pid), row.graph)
@@ -95,6 +108,7 @@ def _search(log: Log, fields: tuple[str, ...], fits: Callable[[Any], bool], name
                 match.nodes[row.node] = None
                 match.subgraph = row.subgraph or match.subgraph
                 match.is_final |= row.purpose != "pattern" and bool(row.joint or row.purpose in _FINAL)
+                match.is_final |= row.event == "node.added" or "kernel" in fields
     return list(matches.values())
 
 
@@ -111,17 +125,26 @@ def _in_module(query: str) -> Callable[[Any], bool]:
 
 
 def explain(query: str, log: Log, graph: str | None = None, rank: int | None = None, limit: int = 20) -> Answer:
-    """`query` is a node's name, a seq_nr, a module or FILE:LINE. `graph` is a graph, compile id or subgraph path."""
+    """`query` is a node's name, a seq_nr, a module, FILE:LINE or a kernel.
+
+    `graph` is a graph, a compile id or a subgraph's path.
+    """
     query = query.strip().removeprefix("%")
     names: set[str] = set()
     fields, fits = _reading(query)
     matches = _search(log, fields, fits, names)
     by_name = bool(matches) and not fields
+    by_kernel = False
+    if not matches and not fields:
+        matches = _search(log, ("kernel",), _in_kernel(query), names)
+        by_kernel = bool(matches)
     if not matches and "file" not in fields:
         matches = _search(log, ("module", "owner"), _in_module(query), names)
     if not matches:
         hint = did_you_mean(query, filter(None, names))
-        raise LogError(f"no node, seq_nr, module or line {query!r} is in the log.{hint}")
+        if _KERNEL.match(query) and not any(log.events(containing='"node.lowered"')):
+            hint = " Kernels are recorded with GRAPHLOG=passes, when Inductor's cache does not serve them."
+        raise LogError(f"no node, seq_nr, module, line or kernel {query!r} is in the log.{hint}")
 
     chosen = [m for m in matches if graph in (None, m.graph, m.compile_id, m.subgraph)]
     chosen = [m for m in chosen if rank in (None, m.process.rank)]
@@ -145,7 +168,11 @@ def explain(query: str, log: Log, graph: str | None = None, rank: int | None = N
         if len(stories) < limit:
             key = (match.process, match.compile_id or match.graph)
             unit = loaded[key] = loaded.get(key) or load(log, match.process, match.compile_id, match.graph)
-            stories += [(unit, node) for name in match.nodes if (node := unit.node(match.graph, name))]
+            nodes = [node for name in match.nodes if (node := unit.node(match.graph, name))]
+            stories += [(unit, node) for node in nodes]
+            remarks += lineage.describe_kernel(nodes) if by_kernel and nodes else ()
+    if by_kernel and final[1:]:
+        remarks.append(f"A kernel of this name is in {_listed(final)}; --graph picks one.")
     if not by_name and (total := sum(len(m.nodes) for m in final)) > limit:
         remarks.append(f"These are {limit} of {total:,} nodes; --limit shows more.")
     return Answer(stories[:limit], remarks)
@@ -163,6 +190,12 @@ def load(log: Log, process: Process, compile_id: str | None, graph: str) -> Unit
             if event.get("compile_id") == compile_id and Process.of(event) == process:
                 unit.add(event)
         return unit
+    if family := _family(log, process, graph):
+        unit = Unit(process)
+        for event in log.events():
+            if event.get("graph", event.get("joint")) in family and Process.of(event) == process:
+                unit.add(event)
+        return unit
     found = (u for u in units(log.events()) if u.process == process and graph in u.graphs)
     unit = next(found, None) or Unit(process)
     for event in log.events(containing='"meta.repaired"'):  # which may come long after the trace
@@ -170,3 +203,22 @@ def load(log: Log, process: Process, compile_id: str | None, graph: str) -> Unit
         if node and Process.of(event) == process and event not in node.others:
             unit.add(event)
     return unit
+
+
+def _family(log: Log, process: Process, graph: str) -> set[str]:
+    """The graphs that nodes moved between, from or to `graph`. Empty where no passes were followed."""
+    if not any(Process.of(event) == process for event in log.events(containing='"stage.reached"')):
+        return set()
+    links: dict[str, set[str]] = {}
+    for rows in log.rows("graph", "origin_graph", "from_graph", "parent_graph", "joint", "replaced"):
+        for row in rows:
+            if row.graph and (row.run, row.rank, row.pid) == process:
+                replaced = [other.get("graph") for other in row.replaced or ()]
+                for other in filter(None, (row.origin_graph, row.from_graph, row.parent_graph, row.joint, *replaced)):
+                    links.setdefault(row.graph, set()).add(other)
+                    links.setdefault(other, set()).add(row.graph)
+    family, queue = {graph}, [graph]
+    for each in queue:
+        queue += (more := links.get(each, set()) - family)
+        family |= more
+    return family

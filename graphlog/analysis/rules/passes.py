@@ -1,0 +1,179 @@
+"""The rules about what passes did to a node's label, module and line. They need the `passes` artifact."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+from graphlog.analysis import wording
+from graphlog.analysis.findings import Severity
+from graphlog.analysis.model import Node
+from graphlog.analysis.rules.base import Rule, declare
+from graphlog.attributions import ASPECTS, Located, aspect, missing, swapped
+from graphlog.events import Event, Place
+from graphlog.labels import rightful, users_labels
+
+LOST = declare(
+    "lost-in-pass", "warning", "A pass left a node without its label, module or line",
+    """A new node has no metadata until the pass that made it copies some. Several of PyTorch's passes copy part of it
+    or none, as does the write-back of a mutated input, and export runs a no_grad or autocast block as plain code.""",
+    """In a pass of your own, copy `meta` from the node that you replace. For one of PyTorch's, act on labels before it
+    runs, or place the node with the one that it stands for.""",
+)  # fmt: skip
+SWAPPED = declare(
+    "swapped-in-pass", "warning", "A pass gave a node another label",
+    """The pass wrote over the label, or gave a new node a value that none of the nodes it replaced had. Inductor does
+    so when a pattern's replacement is a node that was already there.""",
+    "If the pass is meant to relabel, ignore this rule. Otherwise copy `meta` from the node that is replaced.",
+)  # fmt: skip
+MERGED = declare(
+    "merged-across-labels", "warning", "One node now does the work of two with different labels",
+    """The partitioner merges equal ops on equal inputs, and Inductor's patterns fuse neighbours. Neither looks at
+    labels, and the node that is left has one of them. It is a note when only the modules differ.""",
+    """Split by label before the partitioner runs. `torch._functorch.config.cse = False` turns its merging off, and
+    `torch._inductor.config.pattern_matcher = False` the fusing.""",
+)  # fmt: skip
+MISCOPIED = declare(
+    "wrong-copy", "error", "A watched pass gave a backward node the wrong label or module",
+    """A forward-to-backward copy that goes by `seq_nr` repeats PyTorch's mistakes: without
+    setup_stacktrace_preservation_hooks the numbers are flat, and with it several nodes can share one.""",
+    "Trace under graphlog.repairing(), and call graphlog.repair() on the graph instead.",
+)  # fmt: skip
+
+
+class Verdict(NamedTuple):
+    rule: Rule
+    severity: Severity
+    message: str
+    culprit: str  # the pass
+    owner: Place | None
+    event: Event
+
+
+def describe_pass(event: Event) -> str:
+    """`remove_noop_ops (joint_passes)`, or `post_grad_custom_post_pass (running Swap)`."""
+    name, stage = event["pass"], event["compile_stage"]
+    if name == "unknown":
+        return "code outside any watched pass"
+    details = [] if stage == "user" or name.startswith(stage) else [stage]
+    details += [f"running {event['pass_function']}"] if "pass_function" in event else []
+    return f"{name} ({', '.join(details)})" if details else name
+
+
+def describe_relative(other: Located) -> str:
+    return f"{other.get('node', '?')} = {other.get('target', '?')} ({wording.place(other)})"
+
+
+def describe_replaced(event: Event, limit: int = 3) -> str:
+    others = event["replaced"][:limit]
+    more = event.get("replaced_count", len(event["replaced"])) - len(others)
+    return ", ".join(map(describe_relative, others)) + (f" and {more:,} more" if more > 0 else "")
+
+
+def describe_aspects(names: Sequence[str], conjunction: str = "or") -> str:
+    *first, last = [ASPECTS.get(name, name) for name in names] or ["metadata"]
+    return f"{', '.join(first)} {conjunction} {last}" if first else last
+
+
+def sources_of(event: Event) -> Sequence[Located]:
+    """What the node's attribution is to be measured against."""
+    return [event["before"]] if "before" in event else event.get("replaced", ())
+
+
+def is_users_copy(event: Event) -> bool:
+    """Whether a user's pass wrote the label or module of a backward node whose owner is known."""
+    wrote = event["event"] == "meta.changed" and not {"custom", "module"}.isdisjoint(event["fields"])
+    return wrote and event["compile_stage"] == "user" and event.get("role") == "backward" and "owner" in event
+
+
+def judge(node: Node) -> Verdict | None:
+    """The first harm that lasted. A node that a later pass erased or mended harms nobody."""
+    last = node.last
+    if last["event"] in ("node.merged", "node.erased"):
+        return _merged(node, last)
+    copy = next((event for event in reversed(node.changes) if is_users_copy(event)), None)
+    for event in node.changes:
+        if verdict := (_miscopied(event) if event is copy else None) or _lost(event, last):
+            return verdict
+        if copy is None and (verdict := _swapped(event, last)):
+            return verdict
+    return None
+
+
+def _shared(sources: Sequence[Located]) -> Place | None:
+    """What all of them agree on."""
+    first, *rest = sources or [{}]
+    place = {
+        key: first[key]
+        for keys in (("module", "module_class"), ("file", "line"))
+        if all(other.get(key) == first.get(key) for other in rest for key in keys)
+        for key in keys
+        if key in first
+    }
+    labels = users_labels(first.get("custom")).items()
+    if common := {
+        key: value for key, value in labels if all((key, value) in o.get("custom", {}).items() for o in rest)
+    }:
+        place["custom"] = common
+    return cast(Place, place) or None
+
+
+def _owner(event: Event) -> Place | None:
+    return None if "replaced_count" in event else event.get("owner") or _shared(sources_of(event))
+
+
+def _lost(event: Event, last: Event) -> Verdict | None:
+    if "lost" not in event:
+        return None
+    sources = sources_of(event)
+    still = missing(last, sources) if sources and "replaced_count" not in event else None
+    if not (lost := [n for n in event["lost"] if (not aspect(last, n) if still is None else n in still)]):
+        return None
+    name, by, what = event["node"], describe_pass(event), describe_aspects(lost)
+    culprit = next((other["lost_by"] for other in sources if "lost_by" in other), event["pass"])
+    if "before" in event:
+        message = f"{by} took the {describe_aspects(lost, 'and')} of {name}, which had {wording.place(event['before'])}"
+    elif not sources:
+        message = f"{by} made {name} = {event['target']} with no {what}; what it stands for is unknown"
+    else:
+        verb = "stands for" if event["event"] == "meta.lost" else "takes the place of"
+        message = f"{by} made {name} = {event['target']} with no {what}; it {verb} {describe_replaced(event)}"
+    if "custom" in lost and (kept := wording.labels(last.get("custom"))):
+        message += f"; it still has {kept}"
+    if culprit != event["pass"]:
+        message += f", from which {culprit} had already taken that"
+    if "made_by" in event:
+        message += f"; made in {event['made_by']}"
+    return Verdict(LOST, "warning", message, culprit, _owner(event), event)
+
+
+def _swapped(event: Event, last: Event) -> Verdict | None:
+    sources = sources_of(event)
+    if "replaced_count" in event or not swapped(event, sources) or not swapped(last, sources):
+        return None
+    had = f"it had {wording.place(event['before'])}" if "before" in event else f"it replaced {describe_replaced(event)}"
+    message = f"{describe_pass(event)} gave {event['node']} {wording.labels(event.get('custom'))}; {had}"
+    return Verdict(SWAPPED, "warning", message, event["pass"], _owner(event), event)
+
+
+def _miscopied(event: Event) -> Verdict | None:
+    owner = event["owner"]
+    wants = rightful(event.get("custom"), owner.get("custom"), event.get("written"), event.get("kept", ()))
+    if users_labels(event.get("custom")) == wants and event.get("module") in (None, owner.get("module")):
+        return None
+    gave = f"{describe_pass(event)} gave {event['node']} {wording.attribution(event)}"
+    return Verdict(MISCOPIED, "error", f"{gave}, but it belongs to {wording.place(owner)}", event["pass"], owner, event)
+
+
+def _merged(node: Node, event: Event) -> Verdict | None:
+    into, fused = event.get("into"), event.get("reason") == "fused"
+    if into is None or not (fused or event["event"] == "node.merged"):
+        return None
+    severity: Severity = "warning"
+    if not (swapped(into, [event]) if fused else aspect(into, "custom") != aspect(event, "custom")):
+        if fused or not event.get("module") or event.get("module") == into.get("module"):
+            return None
+        severity = "note"
+    own = f"{event['node']} ({wording.place(event)})"
+    message = f"{describe_pass(event)} {'fused' if fused else 'merged'} {own} into {describe_relative(into)}"
+    return Verdict(MERGED, severity, message, event["pass"], node.now.get("owner") or _shared([event]), event)
