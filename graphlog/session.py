@@ -72,7 +72,10 @@ def _launched_run() -> str | None:
             "each node records a run of its own, since a static rendezvous does not tell one launch from the next. "
             "For one run, give all nodes the same new GRAPHLOG_RUN, or use --rdzv-backend=c10d"
         )
-    return launch.launched_run_id()
+    run = launch.launched_run_id()
+    if not run and _began_here and launch.launcher_rank() == 1:
+        warn("each rank records a run of its own, since the launcher is unknown. For one run, set GRAPHLOG_RUN")
+    return run
 
 
 def stop(*, quietly: bool = False) -> None:
@@ -86,13 +89,14 @@ def stop(*, quietly: bool = False) -> None:
         with contextlib.suppress(Exception):
             write_stderr(registry.help_text())
     if recording:
-        warn_of_unknown_artifacts(settings, sure=True)
+        is_agent = torchrun.is_agent()  # the artifacts are registered, and the events recorded, in its workers
+        warn_of_unknown_artifacts(settings, sure=not is_agent)
         recording.close()
         if _began_here:
             launch.forget_run()
         if recording.counts:
             say(_closing_line(recording))
-        elif _began_here and not quietly and not os.path.exists(recording.folder) and not torchrun.is_agent():
+        elif _began_here and not quietly and not os.path.exists(recording.folder) and not is_agent:
             which = "" if launch.launcher_rank() is None else f" on rank {launch.launcher_rank()}"
             say(f"0 events: nothing was traced or logged{which}, so no log was written")
 

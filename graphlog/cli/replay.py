@@ -76,8 +76,8 @@ def replay(log: Log, level: str | None) -> int:
         raise LogError("nothing was sent: the log has no events")
     if not tally.is_whole:
         raise LogError(f"{tally.describe_loss()} to {sender.destination}: {tally.cause}")
-    events = f"{plural(tally.events - findings, 'event')} and " if tally.events else "the counts of "
-    say(f"sent {plural(tally.spans, 'span')} with {events}{plural(findings, 'finding')} to {sender.destination}")
+    held = f"{plural(tally.events - findings, 'event')} and {plural(findings, 'finding')}"
+    say(f"sent {plural(tally.spans, 'span')} with {held if tally.events else 'counts only'} to {sender.destination}")
     if unfinished := sum(tree.unfinished for tree in forest.trees):
         say(f"closed {plural(unfinished, 'span')} that the log leaves open")
     for trace_id in dict.fromkeys(tree.trace_id for tree in forest.trees):

@@ -56,7 +56,7 @@ def of_counts(counts: Counts) -> dict[str, object]:
             totals[f"graphlog.verdict.{verdict[:100]}"] += count
         elif name == "seq_nr.assigned" and source:
             totals[f"graphlog.seq_nr.{source[:100]}"] += count
-    return dict(sorted(totals.items()))
+    return dict(sorted(totals.items(), reverse=True))  # verdicts first
 
 
 def of_process(first: Event) -> dict[str, object]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import os
 import threading
@@ -23,6 +22,7 @@ _REQUEST_SPANS = 512
 _LINGER_SECONDS = 1.0
 _PAUSES = (0.25, 0.5, 1, 2, 4, 8, 15, 30)
 _MAX_PAUSE = 60.0
+_PATIENT_SECONDS = 15.0  # how long a replay tries one request: somebody is waiting for it
 
 
 @dataclasses.dataclass
@@ -100,13 +100,18 @@ class Sender:
         # An application that instruments its HTTP calls must not get spans for ours.
         if key := getattr(context, "_SUPPRESS_INSTRUMENTATION_KEY", None):
             context.attach(context.set_value(key, True))
-        while batch := self._take():
-            answer = self._deliver(wire.request(batch))
-            self._count(batch, answer)
-            if answer.problem and self._on_loss and self._deadline is None:
-                self._on_loss(answer.problem)
-        with contextlib.suppress(Exception):
+        try:
+            while batch := self._take():
+                answer = self._deliver(wire.request(batch))
+                self._count(batch, answer)
+                if answer.problem and self._on_loss and self._deadline is None:
+                    self._on_loss(answer.problem)
             self._transport.close()
+        except Exception as error:
+            self._problem = f"sending stopped with {type(error).__name__}"
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
 
     def _take(self) -> list[Parcel]:
         with self._changed:
@@ -125,6 +130,7 @@ class Sender:
             return batch
 
     def _deliver(self, request: bytes) -> Answer:
+        began = time.monotonic()
         for attempt, pause in enumerate((*_PAUSES, None)):
             is_last_chance = self._patient or self._deadline is not None
             try:
@@ -134,7 +140,7 @@ class Sender:
             self._problem = answer.problem
             if not answer.retry or pause is None or (answer.unreachable and is_last_chance and attempt):
                 break
-            if self._patient and attempt >= 5 and not answer.retry_after:
+            if self._patient and time.monotonic() - began > _PATIENT_SECONDS and not answer.retry_after:
                 break
             if not self._rest(pause, min(answer.retry_after, _MAX_PAUSE)):
                 break

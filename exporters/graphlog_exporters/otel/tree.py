@@ -17,6 +17,7 @@ from graphlog_exporters.otel import describe, wire
 
 _MAX_SPAN_BYTES = 2**20
 _MAX_HELD_GRAPHS = 1024
+_MAX_OPEN_GROUPS = 256
 _GROUP, _UNKNOWN = "group", "unknown"
 _OPENS = {name: name.removesuffix(".started") for name in KINDS if name.endswith(".started")}
 _CLOSES = {f"{kind}.finished": kind for kind in _OPENS.values()}
@@ -59,7 +60,7 @@ class Tree:
         self._groups: dict[str, _Span] = {}  # the open one under each parent
         self._graphs: dict[str, _Span] = {}  # by graph id, until they are sent
         self._held: dict[str, _Span] = {}  # finished graphs: their verdicts come later, in the copy step
-        self._sent: set[str] = set()  # only if stored
+        self._sent: set[str] = set()  # ids that a later line may still name
         self._places: dict[str, tuple[str, int]] = {}  # only if stored: each graph's span and last time
 
     def add(self, line: Event) -> None:
@@ -93,7 +94,7 @@ class Tree:
     def _start(self, span_id: str, line: Event) -> _Span:
         time, parent_id, kind = line["ts"], line.get("parent_span_id"), _OPENS.get(line["event"])
         self._last = max(time, self._last)
-        if span_id in self._sent:  # the lines are out of order; an id must not be used twice
+        if span_id in self._sent:  # an id must not be used twice
             if (late := self._groups.get(span_id)) and late.name == "late events":
                 return late
             self._made += 1
@@ -122,6 +123,10 @@ class Tree:
         if span.kind == _GROUP and span.parent_id:
             self._end_group(span.parent_id)
             self._groups[span.parent_id] = span
+            if len(self._groups) > _MAX_OPEN_GROUPS:  # nothing else ends a group that came after its parent's end
+                oldest = next(iter(self._groups))
+                self._sent.add(self._groups[oldest].id)
+                self._end_group(oldest)
         self._open[span.id] = span
         return span
 
@@ -198,9 +203,6 @@ class Tree:
                 self._release(next(iter(self._held.values())))
         elif not (self._summary and span.kind == _GROUP):
             self._send(span)
-        if span.top == span.id:  # groups that came after their parent had ended
-            for parent_id in [other for other in self._groups if other not in self._open]:
-                self._end_group(parent_id)
 
     def _release(self, graph: _Span) -> None:
         del self._held[graph.id]
@@ -214,7 +216,7 @@ class Tree:
             span_id=span.id,
             parent_id=span.parent_id,
             times=(span.start, span.end),
-            attributes=describe.of_counts(span.counts) | span.attributes | {"graphlog.rank": self._rank},
+            attributes=span.attributes | describe.of_counts(span.counts) | {"graphlog.rank": self._rank},
             events=span.events,
             error=span.error,
             link=span.link,
@@ -236,6 +238,7 @@ class Tree:
         if root and root.id in self._open:
             if clean_exit:
                 self._end(root)
+                self._sent.clear()
             else:
                 self._end_unfinished(root, killed)
 
