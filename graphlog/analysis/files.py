@@ -14,7 +14,7 @@ from typing import IO
 
 MAX_LINE_BYTES = 16 * 2**20
 MAX_FOLDER_DEPTH = 5
-_BLOCK = 2**18
+_BLOCK = 2**16  # larger ones are slower: malloc maps fresh pages for each
 _SUFFIXES = (".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz")
 _RUN = re.compile(rb'"run": ?"([^"]*)"')
 _TIME = re.compile(rb'"ts": ?(\d{1,20})')

@@ -12,5 +12,6 @@ from graphlog.analysis.sql import database, literal
 def write(log: Log, output: str | os.PathLike[str]) -> int:
     """Returns the number of events written."""
     with replacing(output, log) as draft, database(log, writable=draft.parent) as connection:
+        log.tell("writing Parquet")
         copied = connection.execute(f"COPY events TO {literal(draft)} (FORMAT parquet, COMPRESSION zstd)")
         return int(copied.fetchall()[0][0])

@@ -66,7 +66,7 @@ class _Slice:
             return f"compile {line.get('compile_id', '')} {line['function']}"
         if kind == "copy":
             return "copy step"
-        return f"graph {line['graph']}" if kind == "graph" else str(line.get(kind, kind))
+        return f"graph {line['graph']}" if kind == "graph" else str(line.get("phase", kind))
 
 
 class _Process:

@@ -51,6 +51,7 @@ class Log:
     def __init__(self, files: Sequence[Path]) -> None:
         self.files = list(files)
         self.advance: Callable[[int], None] | None = None  # told of bytes read, for a progress line
+        self.tell: Callable[[str], None] = lambda text: None  # and of other long work; "" when that is over
         self._memory: bytes | None = None
         self._problems: dict[Path, list[str]] = {}
 

@@ -80,6 +80,7 @@ def query(log: Log, sql: str, *, as_json: bool = False) -> Iterator[Result]:
     sql = re.sub(r";[;\s]*(--[^\n']*\s*)?$", "", sql)  # it becomes a subquery
     words = re.sub(r"count\s*\(\s*\*\s*\)", "", sql.lower())
     with database(log, None if _WHOLE_ROWS.search(words) else set(re.findall(r"\w+", words))) as connection:
+        log.tell("running the query")
         relation = connection.sql(sql)
         kinds = [str(kind) for kind in relation.types]
         texts = [
@@ -88,6 +89,7 @@ def query(log: Log, sql: str, *, as_json: bool = False) -> Iterator[Result]:
         ]
         cursor = connection.execute(f"SELECT {', '.join(texts)} FROM ({sql}\n)")
         first = cursor.fetchmany(_BATCH)  # most errors come now, before anything is printed
+        log.tell("")
 
         def rows() -> Iterator[tuple[str | None, ...]]:
             batch = first

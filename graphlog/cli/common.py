@@ -17,8 +17,9 @@ from typing import TextIO
 from graphlog import settings
 from graphlog.analysis.check_text import Paint
 from graphlog.analysis.reader import Log
-from graphlog.notices import say
+from graphlog.notices import printable, say
 
+_PATIENCE = 0.5  # seconds
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36", "bold": "1", "frame": "34", "good": "32"}
 
 
@@ -48,11 +49,12 @@ def opened(paths: Sequence[str]) -> Iterator[Log]:
         paths = paths or [settings.load({}, os.environ)[0].dir]
         log = Log.find([_spooled(path, stack) for path in paths])
         progress = _Progress(sum(file.stat().st_size for file in log.files))
-        log.advance = progress.advance if sys.stderr.isatty() else None
+        if sys.stderr.isatty():
+            log.advance, log.tell = progress.advance, progress.tell
         try:
             yield log
         finally:
-            progress.clear()
+            progress.tell("")
         for problem in log.problems():
             say(f"warning: {problem}")
 
@@ -68,22 +70,22 @@ def _spooled(path: str, stack: ExitStack) -> str | Path:
 
 
 class _Progress:
+    """One line on stderr, once the work has taken long enough to wonder about."""
+
     def __init__(self, total: int) -> None:
         self._total, self._done = max(total, 1), 0
-        self._next = time.monotonic() + 0.5
-        self._shown = False
+        self._start = time.monotonic()
+        self._shown = ""
 
     def advance(self, size: int) -> None:
         self._done += size
         if self._done >= self._total:  # the end of a pass; output may follow
             self._done = 0
-            self.clear()
-        elif time.monotonic() >= self._next:
-            self._next, self._shown = time.monotonic() + 0.2, True
-            print(f"\rreading {self._total / 1e6:,.0f} MB: {self._done / self._total:.0%} ", end="", file=sys.stderr)
-            sys.stderr.flush()
+            self.tell("")
+        else:
+            self.tell(f"reading {self._total / 1e6:,.0f} MB: {self._done / self._total:.0%}")
 
-    def clear(self) -> None:
-        if self._shown:
-            self._shown = False
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    def tell(self, text: str) -> None:
+        if text != self._shown and time.monotonic() - self._start >= _PATIENCE:
+            self._shown = text
+            print(f"\r\x1b[K{printable(text)}", end="", file=sys.stderr, flush=True)

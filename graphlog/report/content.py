@@ -21,6 +21,8 @@ from graphlog.report.gallery import Gallery, GroupNumbers
 from graphlog.report.packing import Blobs
 from graphlog.version import __version__
 
+_EVENTS_KEPT = 300_000  # a log up to this size is decoded once for both passes
+
 
 def gather(log: Log, blobs: Blobs, rank: int | None, max_nodes: int) -> dict[str, Any]:
     """The overview's data; each graph's goes to `blobs`. `rank` and `max_nodes` limit only which graphs are drawn."""
@@ -29,9 +31,11 @@ def gather(log: Log, blobs: Blobs, rank: int | None, max_nodes: int) -> dict[str
     if rank is not None and rank not in ranks:
         raise LogError(f"rank {rank} is not in the log, which has {wording.ranks(ranks) if ranks else 'no events'}")
     check, census = Check(), Census()
-    findings = list(check.findings(census.count(log.events())))
+    kept = list(log.events()) if run["events"] <= _EVENTS_KEPT else None
+    log.tell("checking")
+    findings = list(check.findings(census.count(kept or log.events())))
     groups = grouped(findings)
-    gallery = Gallery(blobs, _numbered(findings, groups), max_nodes)
+    gallery = Gallery(blobs, _numbered(findings, groups), max_nodes, log.tell)
     pictures = coverage.Pictures()
 
     def draw(unit: Unit) -> None:
@@ -39,7 +43,7 @@ def gather(log: Log, blobs: Blobs, rank: int | None, max_nodes: int) -> dict[str
             gallery.add(unit)
             pictures.add(unit)
 
-    census.visit(log.events(), draw)
+    census.visit(kept or log.events(), draw)
 
     notices = [*run["warnings"], *check.coverage.caveats(), *log.problems(), *gallery.notices()]
     if rank is not None and ranks[1:]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from graphlog.analysis import wording
@@ -20,8 +20,8 @@ _NOT_DRAWN = ("pattern", "internal", "other", "dynamo_subgraph", "subgraph")
 class Gallery:
     """The graphs that are drawn. One that is the same on several ranks is drawn once."""
 
-    def __init__(self, blobs: Blobs, findings: GroupNumbers, room: int) -> None:
-        self._blobs, self._findings, self._room = blobs, findings, room
+    def __init__(self, blobs: Blobs, findings: GroupNumbers, room: int, tell: Callable[[str], None]) -> None:
+        self._blobs, self._findings, self._room, self._tell = blobs, findings, room, tell
         self._drawn: dict[tuple[str | None, bytes], dict[str, Any]] = {}
         self._slugs: Counter[str] = Counter()
         self._crowded_out: list[str] = []
@@ -53,7 +53,7 @@ class Gallery:
             self._slugs[graph.id] += 1
             slug = graph.id + (f"~{self._slugs[graph.id]}" if self._slugs[graph.id] > 1 else "")
             about = {"slug": slug, "id": graph.id, "purpose": graph.purpose, "compile": unit.compile_id}
-            self._drawn[key] = about | {"rank": rank, "ranks": {rank}} | drawing.pack(self._blobs)
+            self._drawn[key] = about | {"rank": rank, "ranks": {rank}} | drawing.pack(self._blobs, self._tell)
 
     def entries(self) -> list[dict[str, Any]]:
         return [entry | {"on": wording.ranks(entry["ranks"])} for entry in self._drawn.values()]

@@ -36,7 +36,7 @@ function nodeDetails({ graph, colouring }, node, story) {
   };
   const finding = report.findings[graph.finding[node]];
   const sources = nodeSources(graph, node);
-  const place = [graph.targets[graph.target[node]], graph.sideOf(node), report.manyRanks && `rank ${graph.about.rank}`];
+  const place = [graph.targets[graph.target[node]], graph.about.backward > 0 && graph.sideOf(node), report.manyRanks && `rank ${graph.about.rank}`];
   return [
     html("header", {}, colouring.swatch(node), html("h2", {}, graph.title(node)), copyButton(graph.link(node))),
     html("p", { class: "mono soft" }, present(place).join(" · ")),
@@ -44,7 +44,7 @@ function nodeDetails({ graph, colouring }, node, story) {
     html("h3", {}, "Story"), html("dl", { class: "story" }, lines.map(storyLine)),
     sources.length > 0 && [html("h3", {}, "Source"), sources],
     html("h3", {}, "Neighbourhood"), neighbourhood(graph, colouring, node),
-    isProblem(graph.finding[node]) && [html("h3", {}, "What you can do"), html("p", {}, finding.remedy)],
+    isProblem(graph.finding[node]) && [html("h3", {}, "What you can do"), html("p", {}, prose(finding.remedy))],
   ];
 }
 

@@ -29,6 +29,9 @@ const options = (pairs) => pairs.map(([value, text]) => html("option", { value }
 const swatch = (colour, isHole = false) =>
   html("span", { class: isHole ? "swatch hole" : "swatch", style: { "--colour": colour } });
 
+/** A rule's text, which marks code with backticks. */
+const prose = (text) => text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
+
 /** `parts` are [colour, amount, tooltip]. */
 const bar = (parts) =>
   html("span", { class: "bar" }, parts.map(([colour, amount, title]) =>

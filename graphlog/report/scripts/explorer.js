@@ -40,6 +40,8 @@ class Explorer {
     const oneSided = !graph.about.backward;
     byId("explorer").classList.toggle("one-sided", oneSided);
     byId("forward").querySelector(".name").textContent = oneSided ? "Nodes" : "Forward";
+    byId("map").querySelector(".direction").textContent = oneSided ? "nodes →" : "forward →";
+    this.active = this.lists.forward;
     fill(byId("colour"), options(colourChoices(graph)));
     fill(byId("fold"), options([[0, "off"], ...moduleDepths(graph).map(({ depth, count }) => [depth, plural(count, "module")])]));
     const findings = graph.about.findings.map(([group]) => group).sort((a, b) => a - b)
@@ -122,8 +124,7 @@ class Explorer {
     if (node !== null) {
       this.active = this.lists[graph.sideOf(node)];
       this.active.reveal(node);
-      const across = this.across();
-      if (across !== undefined) this.lists[graph.sideOf(across)].reveal(across, this.active.offsetOf(node));
+      this.#alignOtherSide();
     }
     if (updateAddress) history.replaceState(null, "", node === null ? link({ graph: graph.about.slug }) : graph.link(node));
     const marks = new Map([...this.ties].map(([tied, [kind]]) => [tied, `var(--${TIE_TONES[kind]})`]));
@@ -134,6 +135,19 @@ class Explorer {
     }
     this.drawLists();
     this.#drawDetails(graph, node).catch(fail);
+  }
+
+  /** Brings the selection's ties beside it: centred on it if they all fit, and otherwise the first. */
+  #alignOtherSide() {
+    const first = this.across();
+    if (first === undefined) return;
+    const list = this.lists[this.graph.sideOf(first)];
+    const level = this.active.offsetOf(this.selected);
+    list.reveal(first, level);
+    const offsets = [...this.ties.keys()].filter((node) => list.has(node)).map((node) => list.offsetOf(node)).sort((a, b) => a - b);
+    const [half, height] = [(offsets.at(-1) - offsets[0] + ROW_HEIGHT) / 2, list.scroller.clientHeight];
+    if (2 * half > height) return;
+    list.scroller.scrollTop += (offsets[0] + offsets.at(-1)) / 2 - Math.min(Math.max(level, half), height - half);
   }
 
   /** The first node on the other side that the selection is tied to. */

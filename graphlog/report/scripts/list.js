@@ -70,15 +70,16 @@ class SideList {
     return rows.filter((row) => !row.nodes && this.inView(row));
   }
 
-  /** Opens the node's fold and, unless its row is in view, brings it to `offset`. */
-  reveal(node, offset = this.scroller.clientHeight * 0.4) {
+  /** Opens the node's fold, and brings its row into view or, if one is given, to `offset`. */
+  reveal(node, offset) {
     if (!this.has(node)) return;
     const fold = this.rows[this.#positions[node]];
     if (fold.nodes) {
       this.#open.add(fold.module);
       this.#layOut();
     }
-    if (!this.inView(node)) this.scroller.scrollTop += this.offsetOf(node) - offset;
+    offset ??= this.inView(node) ? this.offsetOf(node) : this.scroller.clientHeight / 2;
+    this.scroller.scrollTop += this.offsetOf(node) - offset;
     this.cursor = this.#positions[node];
   }
 
@@ -118,14 +119,15 @@ class SideList {
     const { graph, colouring, ties, selected } = this.view;
     const tied = ties.get(node) ?? [];
     const { module } = graph.sites[graph.site[node]];
-    const classes = ["row", this.#folds && "inside", graph.is(node, "dead") && "is-dead", tied[0] && `lit ${TIE_TONES[tied[0]]}`];
+    const gone = ["dead", "erased"].find((flag) => graph.is(node, flag));
+    const classes = ["row", this.#folds && "inside", gone && "is-gone", tied[0] && `lit ${TIE_TONES[tied[0]]}`];
     const remark = isProblem(graph.finding[node])
       ? badge(graph.severity(node), report.findings[graph.finding[node]].rule)
       : html("span", { class: "where", title: module }, graph.is(node, "accumulation") ? "accumulation" : tail(module, 26));
     const attributes = { role: "option", "aria-selected": node === selected, "data-node": graph.title(node) };
     return html("div", { class: present(classes).join(" "), ...attributes },
       colouring.swatch(node),
-      html("span", { class: "name", title: graph.title(node) }, graph.title(node)),
+      html("span", { class: "name", title: gone ? `${graph.title(node)} (${gone})` : graph.title(node) }, graph.title(node)),
       html("span", { class: "target" }, graph.targets[graph.target[node]].replace(/\.default$/, "")),
       tied.map((kind) => badge(TIE_TONES[kind], kind)),
       remark);

@@ -23,9 +23,9 @@ function overview() {
     glanceCard(),
     section("What this report does not show", report.notices.length > 0 &&
       html("div", { class: "card notices" }, html("ul", {}, report.notices.map((notice) => html("li", {}, notice))))),
+    section("Compiles", fewThenAll(report.compiles.filter(({ rows }) => rows.length), 3, compileTable), strayGraphs()),
     section("Findings", fewThenAll(problems, 20, findingCard), notes.length > 0 &&
       html("details", {}, html("summary", {}, `${plural(notes.length, "note")} on what is by design`), fewThenAll(notes, 20, findingCard))),
-    section("Compiles", fewThenAll(report.compiles.filter(({ rows }) => rows.length), 8, compileTable), strayGraphs()),
     section("Labels from stage to stage", fewThenAll(report.coverage, 8, coverageCard)),
     html("footer", {},
       !report.coverage.length && html("p", {}, "A labelled compile recorded with GRAPHLOG=annotation,passes also gets a picture of its labels from stage to stage."),
@@ -57,7 +57,7 @@ function glanceCard() {
       new Strip(canvas, side, (node) => location.assign(graph.link(node))).show({ graph, colouring, nodes });
       return nodes.length > 0 && [html("span", { class: "direction" }, text), canvas];
     };
-    fill(map, band("forward", "forward →"), band("backward", "← backward"), html("div", { class: "keys" }, legend(graph, colouring, inner)));
+    fill(map, band("forward", about.backward ? "forward →" : "nodes →"), band("backward", "← backward"), html("div", { class: "keys" }, legend(graph, colouring, inner)));
   }).catch(fail);
   return html("div", { class: "card glance" }, html("h3", {}, html("a", { href: link({ graph: about.slug }) }, graphTitle(about))), map);
 }
@@ -72,7 +72,7 @@ function findingCard([group, finding]) {
     html("a", { href: link({ graph: about.slug, finding: group }) },
       `Show ${plural(count, "node")} in ${about.id}${report.manyRanks ? ` (${about.on})` : ""} →`);
   const rows = [["what", finding.message], ["pass", finding.pass], ["in", finding.modules], ["on", finding.ranks],
-    ["help", finding.remedy], ["why", html("details", {}, html("summary", {}, "How PyTorch comes to do this"), finding.why)]];
+    ["help", prose(finding.remedy)], ["why", html("details", {}, html("summary", {}, "How PyTorch comes to do this"), prose(finding.why))]];
   return html("article", { class: `card finding ${finding.severity}` },
     html("header", {},
       badge(finding.severity, finding.severity), html("h3", {}, finding.title),
@@ -97,7 +97,11 @@ function cacheState({ hits, misses }) {
   return states.length ? states : html("span", { class: "soft" }, "no hit");
 }
 
-const graphsOf = (ranks, id) => report.graphs.filter((about) => about.compile === id && about.ranks.some((rank) => ranks.includes(rank)));
+/** In the order in which they were made, which is that of the numbers in their ids. */
+function graphsOf(ranks, id) {
+  const own = report.graphs.filter((about) => about.compile === id && about.ranks.some((rank) => ranks.includes(rank)));
+  return own.sort((a, b) => naturally(a.id.split("-").at(-1), b.id.split("-").at(-1)));
+}
 
 function compileTable({ ranks, title, rows, verdicts }) {
   const row = (compile) => html("tr", {},
@@ -113,7 +117,7 @@ function compileTable({ ranks, title, rows, verdicts }) {
     report.manyRanks && html("h3", {}, title),
     html("table", {},
       html("thead", {}, html("tr", {}, ["compile", "function", "time", "cache", "graphs"].map((name) => html("th", {}, name)))),
-      html("tbody", {}, fewThenAll(rows, 25, row, (button) => html("tr", {}, html("td", { colspan: 5 }, button))))),
+      html("tbody", {}, fewThenAll(rows, 6, row, (button) => html("tr", {}, html("td", { colspan: 5 }, button))))),
     tally.length > 0 && html("p", { class: "soft" }, `Copy step: ${tally.join(", ")}`));
 }
 

@@ -1,0 +1,181 @@
+import json
+
+import pytest
+
+from support import cli, named
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+
+def verdicts(events, name, **fields):
+    return [e for e in named(events, name, **fields) if "joint" in e and not e.get("dead")]
+
+
+def joint(events):
+    return named(events, "copy.started")[0]["joint"]
+
+
+def at(event):
+    subgraph = f"&subgraph={event['subgraph']}" if event.get("subgraph") else ""
+    return f"#graph={event.get('joint', event['graph'])}{subgraph}&node={event['node']}"
+
+
+def names(page, selector):
+    return {row.get_attribute("data-node") for row in page.locator(selector).all()}
+
+
+def assert_story_is_whys(page, log, event):
+    [answer] = json.loads(cli("why", event["node"], log, "--graph", event["graph"], "--json").stdout)["nodes"]
+    details = page.locator("#details")
+    for line in answer["story"]:
+        expect(details).to_contain_text(line["text"].split("] ", 1)[-1])
+    topics = [line["topic"] for line in answer["story"] if line["topic"] not in ("code", "error", "warning", "note")]
+    expect(details.locator(".story dt")).to_have_text(topics)
+
+
+def test_an_orphan_lights_its_true_owner_and_line(report, demo, log):
+    orphan = verdicts(demo, "meta.skipped", reason="no_forward_match")[0]
+    page = report(demo, at=at(orphan))
+    assert_story_is_whys(page, log, orphan)
+    module = orphan["owner"]["module"]
+    forward = verdicts(demo, "meta.indexed", module=module) + verdicts(demo, "meta.skipped", module=module)
+    assert (
+        names(page, "#forward .row.lit.owner") >= {event["node"] for event in forward if "role" not in event} != set()
+    )
+    assert names(page, "#forward .row.lit") <= {event["node"] for event in forward}
+    expect(page.locator("#forward .row.donor")).to_have_count(0)
+    expect(page.locator("#details .line.lit")).to_contain_text("q[..., :8] = q[..., :8] * angle.cos()")
+    expect(page.locator("#backward [aria-selected=true] .swatch.hole")).to_be_visible()
+
+
+def test_a_click_lights_the_donor_and_makes_a_link(report, demo):
+    copy = verdicts(demo, "meta.copied", module="layers.0.proj")[0]
+    page = report(demo, at=f"#graph={joint(demo)}")
+    page.click(f"#backward [data-node={copy['node']}]")
+    expect(page.locator("#forward .row.donor .name")).to_have_text(copy["from_node"])
+    expect(page.locator("#links .strong.donor")).to_have_count(1)
+    assert page.url.endswith(at(copy))
+
+    page.click(".story dt.donor + dd a")
+    expect(page.locator("#details h2")).to_have_text(copy["from_node"])
+    assert copy["node"] in names(page, "#backward .row.taker")
+    page.go_back()
+    expect(page.locator("#details h2")).to_have_text(copy["node"])
+
+
+def test_the_neighbourhood_leads_to_inputs(report, demo):
+    [made] = named(demo, "seq_nr.assigned", graph=joint(demo), node="addmm_1")
+    page = report(demo, at=at(made))
+    page.locator(f".neighbourhood a[href$='node={made['inputs'][-1]}']").click()
+    expect(page.locator("#details h2")).to_have_text(made["inputs"][-1])
+    expect(page.locator(".neighbourhood a[href$='node=addmm_1']")).to_be_visible()
+
+
+def test_holes_show_in_the_map_and_the_legend_filters_them(report, demo):
+    orphans = verdicts(demo, "meta.skipped", reason="no_forward_match")
+    page = report(demo, at=f"#graph={joint(demo)}")
+    key = page.locator("#legend .key", has_text="lost its stage")
+    expect(key.locator(".soft")).to_have_text(str(len(orphans)))
+
+    # The middle of the map's first red stretch.
+    x = page.evaluate("""() => {
+        const canvas = document.getElementById("backward-strip");
+        const { data } = canvas.getContext("2d").getImageData(0, 6, canvas.width, 1);
+        for (let x = 0; x < canvas.width; x++) if (data[4 * x] > 200 && data[4 * x + 1] < 60) return x + 2;
+    }""")
+    page.click("#backward-strip", position={"x": x, "y": 15})
+    expect(page.locator("#details .callout.error")).to_contain_text("orphan-backward")
+
+    page.keyboard.press("Escape")
+    key.click()
+    expect(page.locator("#backward .count")).to_contain_text(f"{len(orphans)} of")
+    assert names(page, ".row") <= {event["node"] for event in orphans}
+    page.select_option("#colour", label="4 modules")
+    expect(page.locator("#legend")).to_contain_text("lost its module")
+
+
+def test_search(report, demo):
+    page = report(demo, at=f"#graph={joint(demo)}")
+    page.keyboard.press("/")
+    page.keyboard.type("ADDMM stage=1")
+    expect(page.locator(".row .name")).to_have_text(["addmm_2", "addmm_3"])
+    page.keyboard.press("Enter")
+    expect(page.locator("#details h2")).to_have_text("addmm_2")
+
+    orphan = verdicts(demo, "meta.skipped", reason="no_forward_match")[0]
+    page.fill("#search", str(orphan["seq_nr"]))
+    assert names(page, ".row") >= {e["node"] for e in verdicts(demo, "meta.skipped", seq_nr=orphan["seq_nr"])}
+    expect(page.locator("#forward .row")).to_have_count(0)
+    page.fill("#search", "train.py:1")  # and not line 10
+    expect(page.locator(".empty")).to_have_count(2)
+
+
+def test_folding_keeps_an_orphan_with_its_module(report, demo):
+    orphans = [e for e in verdicts(demo, "meta.skipped", reason="no_forward_match") if "2" in e["owner"]["module"]]
+    page = report(demo, at=f"#graph={joint(demo)}")
+    page.select_option("#fold", label="4 modules")
+    expect(page.locator("#forward .row .name")).to_have_text([f"layers.{n}" for n in range(4)])
+    fold = page.locator("#backward .fold", has_text="layers.2")
+    expect(fold).to_contain_text(f"{len(orphans)} errors")
+    fold.click()
+    assert names(page, "#backward .inside") >= {event["node"] for event in orphans}
+    page.keyboard.press("Enter")
+    expect(page.locator("#backward .inside")).to_have_count(0)
+
+
+def test_the_keyboard_alone_gets_around(report, demo):
+    page = report(demo)
+    page.keyboard.press("g")
+    expect(page.locator("#details h2")).to_have_text(joint(demo))
+    page.keyboard.press("j")
+    expect(page.locator("#details h2")).to_have_text("native_layer_norm")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#details h2")).to_contain_text("native_layer_norm_backward")
+    page.keyboard.press("d")
+    expect(page.locator("#details h2")).to_have_text("native_layer_norm")
+    page.select_option("#show", index=2)
+    page.keyboard.press("n")
+    expect(page.locator("#details .callout")).to_be_visible()
+    page.keyboard.press("?")
+    expect(page.locator("dialog")).to_be_visible()
+
+
+def test_a_link_to_nowhere_says_so(report, demo):
+    page = report(demo, at=f"#graph={joint(demo)}&node=nothing")
+    expect(page.locator("#failure")).to_have_text(f"This report has no node nothing in {joint(demo)}.")
+
+
+def test_every_graph_opens(report, demo):
+    page = report(demo)
+    slugs = [option.get_attribute("value") for option in page.locator("#graph-picker option:not([hidden])").all()]
+    assert len(slugs) > 1
+    for slug in slugs:
+        page.select_option("#graph-picker", slug)
+        expect(page.locator("#details h2")).to_have_text(slug)
+        page.locator("#forward .row").first.click()
+        expect(page.locator(".story dt").first).to_be_visible()
+
+
+def test_a_node_of_a_subgraph_has_a_link_of_its_own(report, assorted, log):
+    inner = next(e for e in assorted if e.get("subgraph") and e.get("node") == "sin")
+    page = report(assorted, at=at(inner))
+    expect(page.locator("#details h2")).to_have_text(f"{inner['subgraph']}/sin")
+    assert_story_is_whys(page, log, inner)
+
+
+def test_a_late_repair_is_in_the_story(report, assorted, log):
+    repair = [event for event in named(assorted, "meta.repaired") if "compile_id" not in event][-1]
+    page = report(assorted, at=at(repair))
+    expect(page.locator(".story")).to_contain_text("repaired")
+    assert_story_is_whys(page, log, repair)
+
+
+def test_users_text_stays_text(report, assorted):
+    page = report([assorted[0] | {"command": ["<b>python</b>"]}, *assorted[1:]])
+    expect(page.locator(".command")).to_contain_text("<b>python</b>")
+    expect(page.locator(".finding .source", has_text="# </script><marquee>").first).to_be_visible()
+    page.goto(page.url + at(named(assorted, "meta.indexed", node="addmm")[0]))
+    for text in ("<i>key", "</script><img src=x onerror=alert(1)>", "<u>part</u>", '__proto__="${data}"'):
+        expect(page.locator(".story")).to_contain_text(text)
+    expect(page.locator("#colour")).to_contain_text("label <i>key")
+    expect(page.locator("b, i, u, img, marquee")).to_have_count(0)
