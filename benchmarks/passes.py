@@ -54,6 +54,7 @@ def compile_once(layers: int) -> None:
 
     torch.set_num_threads(1)
     config = GPT2Config(n_layer=layers, n_embd=64, n_head=4, vocab_size=256, n_positions=32, use_cache=False)
+    config.bos_token_id = config.eos_token_id = 0
     model, tokens = GPT2LMHeadModel(config).train(), torch.zeros(2, 16, dtype=torch.long)
 
     def step(tokens: torch.Tensor) -> torch.Tensor:

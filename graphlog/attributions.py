@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from graphlog.events import Event
 from graphlog.labels import is_users, users_labels
 
 Located = Mapping[str, Any]  # a Place, or an event with its fields
@@ -33,6 +34,11 @@ def aspect(place: Located, name: str) -> Any:
     if name == "module":
         return place.get("module") or place.get("module_class")
     return (place.get("file"), place["line"]) if "line" in place else None
+
+
+def sources_of(event: Event) -> Sequence[Located]:
+    """What a pass's work on a node is to be measured against."""
+    return [event["before"]] if "before" in event else event.get("replaced", ())
 
 
 def missing(place: Located, sources: Sequence[Located]) -> list[str]:

@@ -67,8 +67,8 @@ def watch_pass(name: Any, /, *graphs: object) -> Any:
             raise TypeError(f"watch_pass decorates a function: put it on {name.__name__}.__call__")
         return Watch(getattr(name, "__qualname__", type(name).__name__).rpartition("<locals>.")[2], ())(name)
     if not isinstance(name, str):
-        raise TypeError(f"watch_pass takes the name of the pass first, not a {type(name).__name__}")
+        raise TypeError(f"watch_pass takes the name of the pass first, not {type(name).__name__}")
     for graph in graphs:
         if not _is_graph(graph):
-            raise TypeError(f"watch_pass watches a Graph, GraphModule or ExportedProgram, not a {type(graph).__name__}")
+            raise TypeError(f"watch_pass watches a Graph, GraphModule or ExportedProgram, not {type(graph).__name__}")
     return Watch(name, graphs)

@@ -10,6 +10,7 @@ from graphlog.analysis.findings import Finding, finding
 from graphlog.analysis.model import Graph, Node, Process, Unit, units
 from graphlog.analysis.rules import NODE_RULES, RULES, Subject, passes
 from graphlog.analysis.rules.attribution import describe_leak
+from graphlog.attributions import sources_of
 from graphlog.events import Event
 from graphlog.notices import did_you_mean
 
@@ -86,6 +87,10 @@ class Check:
         last = node.last
         found |= {"pass": verdict.culprit, "target": last["target"], "custom": last.get("custom", {})}
         found["module"] = last.get("module", "")
+        lined = next((source for source in sources_of(verdict.event) if "line" in source), None)
+        if lined and "line" not in (verdict.owner or ()):  # it stands for several lines, and the first is shown
+            found |= {"file": lined.get("file", ""), "line": lined["line"]}
+            found["text"] = unit.sources.get((found["file"], found["line"]), "")
         return found
 
     def _as_traced(self, unit: Unit, node: Node) -> Finding | None:

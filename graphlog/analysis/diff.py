@@ -13,8 +13,8 @@ from graphlog.analysis import wording
 from graphlog.analysis.coverage import Coverage
 from graphlog.analysis.model import COMPUTING, Graph, Node, Unit, units
 from graphlog.analysis.reader import Log
-from graphlog.analysis.rules.passes import describe_aspects, sources_of
-from graphlog.attributions import Located
+from graphlog.analysis.rules.passes import describe_aspects
+from graphlog.attributions import Located, sources_of
 from graphlog.events import Event, verdict_of
 
 _INDUCTORS = frozenset({"inductor", "post_grad"})

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from graphlog.analysis import wording
 from graphlog.analysis.coverage import Coverage
 from graphlog.analysis.model import COMPUTING, Graph, Node, Unit
-from graphlog.analysis.rules.passes import describe_pass, sources_of
+from graphlog.analysis.rules.passes import describe_pass
 from graphlog.analysis.stages import label_coverage
-from graphlog.attributions import Located, value_text
+from graphlog.attributions import Located, sources_of, value_text
 from graphlog.events import Event, verdict_of
 from graphlog.labels import users_labels
 

@@ -41,7 +41,7 @@ class Node:
 
     def other(self, name: str) -> Event | None:
         """Its last event of that name, among those that are neither its making nor its verdict."""
-        for event in reversed(self.others):
+        for event in self.others[::-1]:
             if event["event"] == name:
                 return event
         return None

@@ -9,7 +9,7 @@ from graphlog.analysis import wording
 from graphlog.analysis.findings import Severity
 from graphlog.analysis.model import Node
 from graphlog.analysis.rules.base import Rule, declare
-from graphlog.attributions import ASPECTS, Located, aspect, missing, swapped
+from graphlog.attributions import ASPECTS, Located, aspect, missing, sources_of, swapped
 from graphlog.events import Event, Place
 from graphlog.labels import rightful, users_labels
 
@@ -27,7 +27,7 @@ SWAPPED = declare(
     "If the pass is meant to relabel, ignore this rule. Otherwise copy `meta` from the node that is replaced.",
 )  # fmt: skip
 MERGED = declare(
-    "merged-across-labels", "warning", "One node now does the work of two with different labels",
+    "merged-across-labels", "warning", "One node now does the work of two with different labels or modules",
     """The partitioner merges equal ops on equal inputs, and Inductor's patterns fuse neighbours. Neither looks at
     labels, and the node that is left has one of them. It is a note when only the modules differ.""",
     """Split by label before the partitioner runs. `torch._functorch.config.cse = False` turns its merging off, and
@@ -73,11 +73,6 @@ def describe_replaced(event: Event, limit: int = 3) -> str:
 def describe_aspects(names: Sequence[str], conjunction: str = "or") -> str:
     *first, last = [ASPECTS.get(name, name) for name in names] or ["metadata"]
     return f"{', '.join(first)} {conjunction} {last}" if first else last
-
-
-def sources_of(event: Event) -> Sequence[Located]:
-    """What the node's attribution is to be measured against."""
-    return [event["before"]] if "before" in event else event.get("replaced", ())
 
 
 def is_users_copy(event: Event) -> bool:

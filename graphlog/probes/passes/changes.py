@@ -44,8 +44,12 @@ class Comparison:
         if new or len(records) != len(known):
             gone = {record: None for key, record in known.items() if key not in records}
             direct = sources.replaced_by(new, shadow, gone)
+            heirs = {record: node for node, replaced in direct.items() for record in replaced}
+            fused = sources.fused(shadow, gone, heirs)
+            for record, node in fused.items():
+                direct[node][record] = None
             events += self._added(new, direct)
-            events += self._erased(gone, direct)
+            events += self._erased(gone, heirs, fused)
         shadow.records, shadow.births, shadow.successors, shadow.wiring = records, {}, {}, None
         return events
 
@@ -133,7 +137,7 @@ class Comparison:
         shadow = self.shadow
         self.records.update({id(node): self._record(node) for node in new})
         others = [graph for graph in self.earlier if graph is not self.graph]
-        namesakes = None
+        rebuilt_from = None
         originals = {}
         for node in new:
             birth = shadow.birth(node)
@@ -141,8 +145,8 @@ class Comparison:
             if not original and birth and birth.origin and (origin := birth.origin()) is not None:
                 original = shadows.in_log(origin)
             if not original and not direct[node] and not shadow.records and others:
-                namesakes = namesakes or sources.Namesakes(others)
-                original = namesakes.original(node, self.records[id(node)])
+                rebuilt_from = rebuilt_from or sources.Originals(others)
+                original = rebuilt_from.of(node)
             if original:
                 originals[node] = original
         fed = sources.fed_by([node for node in new if node not in originals], direct)
@@ -183,9 +187,7 @@ class Comparison:
             around = [r for graph in self.earlier for r in shadows.of_graph(graph).records.values()]
         return [n for n in ASPECTS if not aspect(record.place, n) and any(aspect(r.place, n) for r in around)]
 
-    def _erased(self, gone: sources.Sources, direct: dict[Any, sources.Sources]) -> Iterator[Event]:
-        heirs = {record: node for node, replaced in direct.items() for record in replaced}
-        fused = self._fused(gone, heirs)
+    def _erased(self, gone: sources.Sources, heirs: dict[Record, Any], fused: dict[Record, Any]) -> Iterator[Event]:
         for record in gone:
             successor, is_input = self.shadow.successors.get(record, (None, False))
             heir = successor() if successor else None
@@ -196,25 +198,10 @@ class Comparison:
             if (heir := heir or fused.get(record)) is not None:
                 now = self.records.get(id(heir))
                 event["into"] = now.relative() if now else {"node": heir.name, "target": target_name(heir.target)}
-                if now and now.target == record.target and heir not in direct and not is_input:
+                if now and now.target == record.target and self.shadow.record(heir) and not is_input:
                     event["event"] = "node.merged"
                     del event["reason"]
             yield event
-
-    def _fused(self, gone: sources.Sources, heirs: dict[Record, Any]) -> dict[Record, Any]:
-        """A pattern replaces its last node only. The erased nodes that fed that one went into the same new node."""
-        wiring, records = self.shadow.wiring or {}, self.shadow.records
-        keys = {record: key for key, record in records.items() if record in gone}
-        fused: dict[Record, Any] = {}
-        todo = [(record, heir) for record, heir in heirs.items() if record in gone]
-        while todo:
-            record, heir = todo.pop()
-            for key in wiring.get(keys[record], ()):
-                feeder = records.get(key)
-                if feeder and feeder in gone and feeder not in heirs and feeder not in fused:
-                    fused[feeder] = heir
-                    todo.append((feeder, heir))
-        return fused
 
 
 def _without_blame(relative: Relative) -> Relative:

@@ -45,10 +45,11 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
             birth.origin = weakref.ref(origin)
     if traced and not traced.quiet and not shadow.traced and _is_tracers(frame):
         birth.traced = True
-    elif scopes.thread.open:
+    elif scopes.thread.open and shadow.traced:
         birth.made_by = _maker(frame)
-        if shadow.traced:
-            _note_surroundings(graph, shadow, birth)
+        _note_surroundings(graph, shadow, birth)
+    elif scopes.thread.open and frame.f_code.co_name != "node_copy":  # the partitioner makes many copies
+        birth.made_by = _maker(frame)
 
 
 def _is_tracers(frame: FrameType | None) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from graphlog import hub, spans
-from graphlog.attributions import count_labels
+from graphlog.attributions import count_labels, sources_of
 from graphlog.events import Event
 from graphlog.notices import describe
 from graphlog.probes.graphs import Traced, with_subgraphs
@@ -75,7 +75,7 @@ def reach(stage: str, holder: Any, users_pass: str | None = None) -> None:
 
 def _quotes(events: list[Event]) -> list[Event]:
     """The lines that were lost. A backward is compiled long after the trace quoted them, and is read on its own."""
-    places = (event.get("before") or event.get("replaced", [{}])[0] for event in events if "lost" in event)
+    places = [place for event in events if "lost" in event for place in sources_of(event)]
     quotes: list[Event] = []
     for file, line in dict.fromkeys((place["file"], place["line"]) for place in places if "line" in place):
         if text := clean_text(linecache.getline(file, line).strip(), 300):

@@ -37,6 +37,22 @@ def _former_input(user: Any, node: Any, shadow: Shadow) -> Record | None:
     return shadow.records.get(former)
 
 
+def fused(shadow: Shadow, gone: Sources, heirs: dict[Record, Any]) -> dict[Record, Any]:
+    """A pattern replaces its last node only. The erased nodes that fed that one went into the same new node."""
+    wiring, records = shadow.wiring or {}, shadow.records
+    keys = {record: key for key, record in records.items() if record in gone}
+    found: dict[Record, Any] = {}
+    todo = [(record, heir) for record, heir in heirs.items() if record in gone]
+    while todo:
+        record, heir = todo.pop()
+        for key in wiring.get(keys[record], ()):
+            feeder = records.get(key)
+            if feeder and feeder in gone and not any(feeder in told for told in (heirs, found, shadow.successors)):
+                found[feeder] = heir
+                todo.append((feeder, heir))
+    return found
+
+
 def fed_by(new: Sequence[Any], direct: dict[Any, Sources]) -> dict[Any, Sources]:
     """A new node that replaced nothing itself stands for what the new nodes that it feeds stand for."""
     found: dict[Any, Sources] = {}
@@ -46,25 +62,33 @@ def fed_by(new: Sequence[Any], direct: dict[Any, Sources]) -> dict[Any, Sources]
     return found
 
 
-class Namesakes:
+class Originals:
     """Finds the original of a node in a graph that was rebuilt by hand, as Transformer and split_module do."""
 
     def __init__(self, graphs: Sequence[Any]) -> None:
-        self._by_name: dict[str, list[Any]] = {}
-        for graph in graphs:
+        self._by_name: dict[tuple[int, str], Any] = {}
+        self._by_mark: dict[tuple[object, ...], list[Any]] = {}
+        for graph in dict.fromkeys(graphs):
             for node in graph.nodes:
-                self._by_name.setdefault(node.name, []).append(node)
+                self._by_name[id(graph), node.name] = node
+                for mark in _marks(node):
+                    self._by_mark.setdefault(mark, []).append(node)
 
-    def original(self, node: Any, record: Record) -> Record | None:
+    def of(self, node: Any) -> Record | None:
+        """By PyTorch's own `from_node`, or else the one node that shares the target and an object in `meta`."""
         for source in node.meta.get("from_node") or ():
-            for other in self._by_name.get(getattr(source, "name", ""), ()):
-                if id(other.graph) == source.graph_id:
-                    return shadows.in_log(other)
-        for other in self._by_name.get(node.name, ()):
-            trace = other.meta.get("stack_trace")
-            if other.target is node.target and other is not node and trace and trace == record.pinned:
+            if other := self._by_name.get((getattr(source, "graph_id", 0), getattr(source, "name", ""))):
                 return shadows.in_log(other)
+        for mark in _marks(node):
+            if len(others := self._by_mark.get(mark, ())) == 1:
+                return shadows.in_log(others[0])
         return None
+
+
+def _marks(node: Any) -> list[tuple[object, ...]]:
+    meta, target = node.meta, node.target if isinstance(node.target, str) else id(node.target)
+    values = [(target, id(meta[key])) for key in ("val", "example_value") if isinstance(meta.get(key), torch.Tensor)]
+    return [*values, *((target, id(meta[key]), node.name) for key in ("stack_trace", "custom") if key in meta)]
 
 
 def written_back(node: Any, shadow: Shadow) -> dict[Any, Record]:
