@@ -175,6 +175,7 @@ def test_run_decompositions_is_named_for_the_ops_under_no_grad(tmp_path):
     story = cli("why", "neg", write_log(tmp_path / "log.jsonl", run.events), "--graph", found[0]["graph"]).stdout
     assert "comes from   neg in export-" in story
     assert "code         spread = x.neg().amin()" in story
+    assert "comes from   hardswish in export-" in run.why("div")
 
 
 def test_a_backend_that_edits_the_graph_is_named():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import operator
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
@@ -13,7 +14,7 @@ from graphlog.probes import graphs
 from graphlog.probes.graphs import Traced
 from graphlog.probes.passes import shadows, sources
 from graphlog.probes.passes.shadows import COMPUTING, Record, fingerprint
-from graphlog.probes.places import target_name
+from graphlog.probes.places import about, target_name
 
 MAX_REPLACED = 32
 WRITE_BACK = "input_write_back"
@@ -93,6 +94,8 @@ class Comparison:
         for node, birth in traced if shadow.traced.purpose in ("joint", "inference") else ():
             if sources.is_write(birth.target) and birth.name not in evidence:
                 written.update(sources.written_back(node, shadow))
+        origins = (birth.origin() for _, birth in traced if birth.origin)
+        yield from filter(None, map(self._link, dict.fromkeys(origins)))
         for node, birth in traced:
             record = shadow.records[id(node)] = self._record(node)
             if record.name != birth.name:
@@ -111,6 +114,16 @@ class Comparison:
             if birth.traced and ((node := birth.node()) is None or node._erased):
                 yield self._event("node.erased", birth) | {"reason": "removed"}
         shadow.stillborn = []
+
+    def _link(self, origin: Any) -> Event | None:
+        """run_decompositions traces a copy of the exported graph, of which the log would know only the names."""
+        theirs = shadows.known.get(origin.graph) if origin is not None else None
+        birth = theirs.birth(origin) if theirs and not theirs.traced else None
+        if birth is None or birth.copy_of is None:
+            return None
+        event = about(origin, "node.copied", graphs.of_graph(origin.graph).fields | self.context)
+        event["inputs"] = [each.name for each in origin._input_nodes]
+        return event | {"from_graph": birth.copy_of.graph, "from_node": birth.copy_of.name}
 
     def _changed(self, node: Any, old: Record, events: list[Event]) -> Record:
         record = self._record(node)
@@ -183,7 +196,9 @@ class Comparison:
     def _bare(self, node: Any, record: Record) -> list[str]:
         """For a node that stands for no other: what it has none of, although the nodes around it have."""
         around = [found for other in (*node._input_nodes, *node.users) if (found := self.shadow.record(other))]
-        if not self.shadow.records:
+        if not self.shadow.records:  # a new graph, in which a call to one of its parts stands for no one op
+            if node.op == "call_module" or node.target is operator.getitem:
+                return []
             around = [r for graph in self.earlier for r in shadows.of_graph(graph).records.values()]
         return [n for n in ASPECTS if not aspect(record.place, n) and any(aspect(r.place, n) for r in around)]
 

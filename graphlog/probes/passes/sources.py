@@ -80,7 +80,7 @@ class Originals:
             if other := self._by_name.get((getattr(source, "graph_id", 0), getattr(source, "name", ""))):
                 return shadows.in_log(other)
         for mark in _marks(node):
-            if len(others := self._by_mark.get(mark, ())) == 1:
+            if len(others := self._by_mark.get(mark, [])) == 1:
                 return shadows.in_log(others[0])
         return None
 
