@@ -1,4 +1,4 @@
-"""One mode of benchmarks/overhead.py: compiles a model for each name on stdin, and answers with the times."""
+"""One mode of benchmarks/overhead.py: runs the workload named on each line of stdin, and answers with the times."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from typing import Any
 
 import torch
 import transformers
+from torch._functorch._aot_autograd import utils as aot_utils
+from torch._functorch._aot_autograd.graph_capture_wrappers import set_partitioner_tag_is_backward
+from torch._functorch._aot_autograd.logging_utils import setup_stacktrace_preservation_hooks
 from torch.fx.traceback import annotate
 
 
@@ -98,6 +101,44 @@ def labelled(forward: Callable[..., Any], stage: int) -> Callable[..., Any]:
     return run
 
 
+def tight_loop() -> None:
+    """The real tracer, autograd engine and copy step, but no tensor work: PyTorch's noise is then small beside ours.
+
+    Each of 2,000 labelled forward nodes makes one autograd node, whose hook traces two backward nodes.
+    """
+    graph = torch.fx.Graph()
+    last = graph.placeholder("x")
+    for index in range(2000):
+        last = graph.call_function(torch.ops.aten.sin.default, (last,))
+        last.meta["custom"] = {"stage": index // 500}
+        last.meta["nn_module_stack"] = {"layer": (f"L['self'].layers.{index // 50}", torch.nn.Linear)}
+        last.meta["stack_trace"] = f'  File "{__file__}", line {index % 50 + 1}, in forward\n    x = x.sin()\n'
+    tracer = torch.fx.Tracer()
+
+    def root(x: torch.fx.Proxy) -> torch.fx.Proxy:
+        nodes = [x.node]
+
+        def trace_two(*grads: object) -> None:
+            for _ in range(2):
+                nodes.append(tracer.create_node("call_function", torch.ops.aten.cos.default, (nodes[-1],), {}))
+
+        value = leaf = torch.ones((), requires_grad=True)
+        for node in list(graph.nodes)[1:]:
+            with torch.fx.traceback.set_current_meta(node):
+                value = value.sin()
+                nodes.append(tracer.create_node("call_function", node.target, (nodes[-1],), {}))
+            value.grad_fn.register_hook(trace_two)
+        setup_stacktrace_preservation_hooks([value.grad_fn])
+        with set_partitioner_tag_is_backward():
+            torch.autograd.grad(value, leaf)
+        return tracer.proxy(nodes[-1])
+
+    with torch.fx.traceback.preserve_node_meta():
+        joint = torch.fx.GraphModule(torch.nn.Module(), torch.fx.Graph())
+        joint._graph = tracer.trace(root)  # without generating code for it
+    aot_utils.copy_fwd_metadata_to_bw_nodes(joint)
+
+
 def main() -> None:
     torch.set_num_threads(1)
     watch, per_call, nodes = Stopwatch(), 0.0, [0]
@@ -117,13 +158,24 @@ def main() -> None:
 
     ids = torch.randint(0, 128, (2, 16))
     for line in sys.stdin:
-        model = build(line.strip())
+        is_loop = line.strip() == "loop"
+        model = None if is_loop else build(line.strip())
         torch._dynamo.reset()
         gc.collect()
         watch.take()
         nodes[0], start = 0, time.process_time()
-        torch.compile(model, backend="aot_eager", fullgraph=True)(input_ids=ids, labels=ids).loss.backward()
+        if is_loop:
+            gc.disable()  # one full collection would outweigh all that is measured here
+            tight_loop()
+            gc.enable()
+        else:
+            torch.compile(model, backend="aot_eager", fullgraph=True)(input_ids=ids, labels=ids).loss.backward()
         cpu = time.process_time() - start
+        while "otel" in sys.argv:  # its thread goes on after the compile; that counts, and must not spill over
+            time.sleep(0.5)
+            cpu, before = time.process_time() - start, cpu
+            if cpu - before < 0.02:
+                break
         inside, calls = watch.take()
         print(json.dumps({"cpu": cpu, "inside": inside + calls * per_call, "nodes": nodes[0]}), flush=True)
 

@@ -68,7 +68,7 @@ def _block(group: Group, coverage: Coverage, paint: Paint) -> Iterator[str]:
         details["nodes"] = f"{', '.join(names)}{more}, {kind} {wording.some(list(group.compiles), 4)}"
     if len(coverage.ranks) > 1:
         details["ranks"] = _ranks(group, coverage.ranks)
-    for label, text in (details | {"help": rule.remedy}).items():
+    for label, text in (details | {"help": rule.remedy_for(first["graph"])}).items():
         head = f"{margin} = {label}: "
         wrapped = textwrap.wrap(printable(text), _WIDTH - len(head), break_long_words=False, break_on_hyphens=False)
         yield from ((" " * len(head) if index else paint(head, "frame")) + line for index, line in enumerate(wrapped))

@@ -13,12 +13,12 @@ from graphlog.values import clean_labels
 class Owner:
     """A place in forward code: `place` for the log, and PyTorch's own objects for repair."""
 
-    __slots__ = ("custom", "module_stack", "place", "source_fn_stack", "torch_knows_module")
+    __slots__ = ("custom", "module_stack", "place", "source_fn_stack", "modules_from")
 
     def __init__(self, custom: Any, module_stack: Any, source_fn_stack: Any, stack_trace: object) -> None:
         self.custom: dict[Any, Any] = users_labels(custom) if type(custom) is dict else {}
         self.module_stack = module_stack
-        self.torch_knows_module = True  # False when the stack is one that we kept
+        self.modules_from = "node"  # or "tracer", or "us" where PyTorch keeps no module stack
         self.source_fn_stack = source_fn_stack
         self.place: Place = attribution({}, self.custom, module_stack, stack_trace)
 
@@ -37,7 +37,7 @@ class Owner:
             return self
         other = Owner(self.custom | labels, self.module_stack, self.source_fn_stack, None)
         other.place = self.place | other.place
-        other.torch_knows_module = self.torch_knows_module
+        other.modules_from = self.modules_from
         return other
 
 

@@ -113,7 +113,8 @@ def of_tracer(tracer: Any) -> Traced:
         traced = Traced("compiled_autograd")
         traced.start()
     else:
-        traced = Traced("other")
+        is_pattern = torch.fx.traceback.has_preserved_node_meta() and purpose_of(tracer, None) == "pattern"
+        traced = Traced("pattern" if is_pattern else "other")
     known[tracer.graph] = traced
     return traced
 

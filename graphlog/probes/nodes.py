@@ -54,7 +54,7 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
     numbered = "seq_nr" in meta
     if graph.quiet and not numbered:
         return
-    if not graph.open and graph.purpose == "other":
+    if not graph.open and graph.quiet:
         graph.start()
 
     autograd_node = current_autograd_node()

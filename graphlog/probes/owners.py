@@ -55,7 +55,8 @@ def _forward_place(tracing: Tracing, runs: Any) -> Owner:
             custom = (custom or {}) | meta["custom"]  # generated code, which PyTorch runs without its labels
     stack = meta.get("nn_module_stack") or dict(tracing.tracer.module_stack)
     owner = Owner(custom, stack or dict(tracing.modules), meta.get("source_fn_stack"), meta.get("stack_trace"))
-    owner.torch_knows_module = bool(stack)
+    if not meta.get("nn_module_stack"):
+        owner.modules_from = "tracer" if stack else "us"
     return owner.at(runs)
 
 
@@ -148,7 +149,7 @@ def _recomputed(tracing: Tracing, source: Source | None, written: dict[Any, Any]
     if source or call is None:
         return here if source else None
     owner = Owner(call.custom | written, here.module_stack or call.module_stack, call.source_fn_stack, None)
-    owner.torch_knows_module = here.torch_knows_module
+    owner.modules_from = here.modules_from
     return owner.at(caller("_engine_run_backward"))
 
 

@@ -9,7 +9,7 @@ from graphlog.events import Event
 from graphlog.labels import is_users, rightful, users_labels
 from graphlog.notices import warn
 from graphlog.probes import cache_keys, graphs
-from graphlog.probes.evidence import Evidence
+from graphlog.probes.evidence import Evidence, Owner
 from graphlog.probes.places import about, place_of
 from graphlog.values import clean_labels
 
@@ -78,15 +78,21 @@ def _corrections(meta: dict[str, Any], evidence: Evidence, first_op: Any, root: 
         return changes
 
     # Where PyTorch gave a joint graph's forward no modules, a backward without them is not wrong.
-    has_modules = owner.torch_knows_module or not owner.module_stack or root.purpose != "joint"
+    has_modules = owner.modules_from != "us" or not owner.module_stack or root.purpose != "joint"
     if has_modules and _paths(meta.get("fwd_nn_module_stack")) != _paths(owner.module_stack):
-        changes["fwd_nn_module_stack"] = {
-            key: (path, f"{kind.__module__}.{kind.__qualname__}" if isinstance(kind, type) else kind)
-            for key, (path, kind) in (owner.module_stack or {}).items()
-        }
+        changes["fwd_nn_module_stack"] = _module_stack(owner)
     if evidence.role == "backward" and _names(meta.get("fwd_source_fn_stack")) != _names(owner.source_fn_stack):
         changes["fwd_source_fn_stack"] = owner.source_fn_stack and list(owner.source_fn_stack)
     return changes
+
+
+def _module_stack(owner: Owner) -> dict[str, Any]:
+    """In the form that PyTorch gives a forward node: a tracer names the classes that Dynamo holds."""
+    stack = dict(owner.module_stack or {})
+    for key, (path, kind) in stack.items():
+        if owner.modules_from != "node" and isinstance(kind, type):
+            stack[key] = (path, f"{kind.__module__}.{kind.__qualname__}")
+    return stack
 
 
 def _paths(module_stack: Any) -> list[str]:

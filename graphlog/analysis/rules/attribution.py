@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from graphlog.analysis import wording
 from graphlog.analysis.model import Node
-from graphlog.analysis.rules.base import Judgement, Subject, node_rule
+from graphlog.analysis.rules.base import REPAIR, Judgement, Subject, node_rule
 
-_REPAIR = "Run with GRAPHLOG_REPAIR=1"
 _LEFT_SET = {
     "callback_set": "the flag `callback_set`, so the stack trace is not restored after a backward",
     "stack_trace": "the stack trace that marks gradient accumulation",
@@ -73,7 +72,7 @@ def _leaked_state(subject: Subject) -> Judgement:
     "false-accumulation", "error", "A node is taken for gradient accumulation, so the copy step skips it",
     """PyTorch marks whatever is traced between two autograd nodes as accumulation. Tensor hooks run there too, as
     do views that functionalization rebuilds, and after a leak so does the code that follows the backward.""",
-    f"{_REPAIR}, or move the hook's work into an autograd.Function.",
+    f"{REPAIR}, or move the hook's work into an autograd.Function.",
 )  # fmt: skip
 def _false_accumulation(subject: Subject) -> Judgement:
     tagged = subject.verdict == "gradient_accumulation" or subject.node.other("gradient_acc.tagged")
@@ -111,7 +110,7 @@ def _untagged_backward(subject: Subject) -> Judgement:
 @node_rule(
     "label-overwritten", "error", "The copy step replaced a label that backward() had set",
     "When a forward node and its backward node have the same key, the forward's value wins.",
-    f"Use a key in backward() that the forward does not use. Or {_REPAIR[0].lower()}{_REPAIR[1:]}, which keeps it.",
+    f"{REPAIR}, or use a key in backward() that the forward does not use.",
 )  # fmt: skip
 def _label_overwritten(subject: Subject) -> Judgement:
     written = subject.now.get("written")
@@ -128,7 +127,7 @@ def _label_overwritten(subject: Subject) -> Judgement:
     "unlabelled-recompute", "error", "Forward code that runs again in the backward lost its labels",
     """The backward of cond, scan or a checkpoint runs the forward code once more, outside the annotate blocks that
     were around it or without its nodes' metadata.""",
-    f"{_REPAIR}, or call graphlog.repair() on a make_fx graph.",
+    f"{REPAIR}.",
 )  # fmt: skip
 def _unlabelled_recompute(subject: Subject) -> Judgement:
     if subject.role != "recompute" or not subject.labels_are_wrong:
@@ -141,7 +140,7 @@ def _unlabelled_recompute(subject: Subject) -> Judgement:
     """PyTorch copies by number, and no forward node has this one. An op that makes several autograd nodes (an
     in-place op on a view, a foreach op, an op on a tensor subclass) gives its FX nodes only one of their numbers,
     and an autograd.Function whose forward traces no op gives none.""",
-    f"{_REPAIR}, or write the line out of place (torch.cat, torch.where, slice_scatter).",
+    f"{REPAIR}, or write the line out of place (torch.cat, torch.where, slice_scatter).",
 )  # fmt: skip
 def _orphan_backward(subject: Subject) -> Judgement:
     if subject.repaired or subject.role not in ("backward", None):
@@ -160,7 +159,7 @@ def _orphan_backward(subject: Subject) -> Judgement:
     dead or non-differentiable op, or any node of a retraced subgraph. And when a view's base has changed, autograd
     rebuilds the view's gradient within the op that next uses it. It is a warning when only the line is wrong and
     the labels hold.""",
-    f"{_REPAIR}. For a stale view, take the view again after changing its base.",
+    f"{REPAIR}. For a stale view, take the view again after changing its base.",
 )  # fmt: skip
 def _wrong_donor(subject: Subject) -> Judgement:
     owner = subject.owner
@@ -187,7 +186,7 @@ def _wrong_donor(subject: Subject) -> Judgement:
     "no-copy-step", "error", "No copy step ran, so the backward of a whole-step trace has no attribution",
     """make_fx never copies metadata to backward nodes. Without setup_stacktrace_preservation_hooks they also all
     get one flat number, the last forward one, so no copy by number could help. It is a warning when the numbers are
-    right, or when the trace did not ask for metadata with preserve_node_meta.""",
+    right, when the owner has no label or module to lose, or when the trace ran outside preserve_node_meta.""",
     "Trace under graphlog.repairing(), and call graphlog.repair() on the graph.",
 )  # fmt: skip
 def _no_copy_step(subject: Subject) -> Judgement:
@@ -198,7 +197,7 @@ def _no_copy_step(subject: Subject) -> Judgement:
         message = f"no copy step ran for {_made_by(subject).rstrip(',')}: {_contrast(subject)}"
         return ("warning", message) if subject.is_misattributed or source is None else None
     message = f"{_made_by(subject)} has the flat seq_nr {subject.made.get('seq_nr')} and no copy step ran"
-    return subject.severity_of_a_missed_copy, f"{message}: {_contrast(subject)}"
+    return "error" if subject.is_misattributed else "warning", f"{message}: {_contrast(subject)}"
 
 
 @node_rule(

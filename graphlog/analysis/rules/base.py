@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ from graphlog.analysis.findings import Severity
 from graphlog.analysis.model import Node, Unit
 from graphlog.events import Event, Place, verdict_of
 from graphlog.labels import rightful, users_labels
+
+REPAIR = "Run with GRAPHLOG_REPAIR=1"
+_SIZE_ARITHMETIC = re.compile(r"operator\.(?!getitem)|math\.|(?:aten|torch)\.(?:\w+\.)*sym_")
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,11 @@ class Rule:
     title: str
     why: str
     remedy: str
+
+    def remedy_for(self, graph: str) -> str:
+        """The variable repairs joint graphs only."""
+        whole_step = graph.startswith("make_fx")
+        return self.remedy.replace(REPAIR, "Call graphlog.repair() on the graph") if whole_step else self.remedy
 
     def page(self) -> str:
         return f"**What happened.** {self.title}.\n\n**Why.** {self.why}\n\n**What you can do.** {self.remedy}"
@@ -40,7 +49,9 @@ class Subject:
         self.made: Event = node.made or {}
         self.verdict = verdict_of(node.verdict) if node.verdict else None
         self.repaired = now["event"] == "meta.repaired"
-        self.role = now.get("role")
+        # make_fx traces arithmetic on sizes wherever it is first needed, and silently removes what is not.
+        is_size = not node.verdict and not self.repaired and _SIZE_ARITHMETIC.match(now.get("target", ""))
+        self.role = None if is_size else now.get("role")
         self.owner: Place | None = now.get("owner")
         self.donor = unit.from_node(node.verdict) if node.verdict and self.verdict == "copied" else None
         self.has = self.wants = users_labels(now.get("custom"))

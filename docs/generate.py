@@ -1,0 +1,56 @@
+"""Writes the parts of the docs that come from declarations in the code. `make docs` runs it; a test checks them."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+
+from graphlog import registry
+from graphlog.analysis.rules import RULES
+from graphlog.events import KINDS, NODE
+from graphlog.schema import field_descriptions, json_schema
+
+DOCS = Path(__file__).resolve().parent
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def names(fields: tuple[str, ...]) -> str:
+    own = [f"`{field}`" for field in fields if not (field in NODE and set(NODE) <= set(fields))]
+    return ", ".join(["*a node*"] * (len(own) < len(fields)) + own)
+
+
+def sections() -> dict[str, dict[str, str]]:
+    properties = json_schema()["properties"]
+    events = [[f"`{k.name}`", k.artifact, k.when, names(k.required), names(k.optional)] for k in KINDS.values()]
+    fields = [[f"`{n}`", properties[n].get("type", "object"), text] for n, text in sorted(field_descriptions().items())]
+    artifacts = [[f"`{a.name}`", a.description, "no" if a.off_by_default else "yes"] for a in registry.BUILT_IN]
+    overview = [[f"[`{rule.id}`](#{rule.id})", rule.severity, rule.title] for rule in RULES.values()]
+    pages = [f"## {rule.id}\n\n{rule.page()}" for rule in RULES.values()]
+    return {
+        "events.md": {
+            "events": table(["Event", "Artifact", "When", "Always has", "May have"], events),
+            "fields": table(["Field", "Type", "Meaning"], fields),
+        },
+        "settings.md": {"artifacts": table(["Artifact", "Records", "In the default set"], artifacts)},
+        "rules.md": {"rules": "\n\n".join([table(["Rule", "At worst", "Finds"], overview), *pages])},
+    }
+
+
+def generated() -> dict[Path, str]:
+    files = {DOCS / "schema.json": json.dumps(json_schema(), indent=2) + "\n"}
+    for name, parts in sections().items():
+        text = (DOCS / name).read_text()
+        for part, content in parts.items():
+            before, _, after = re.split(rf"(?s)(?<=<!-- generated: {part} -->\n)(.*?)(?=<!-- end -->)", text)
+            text = f"{before}{content}\n{after}"
+        files[DOCS / name] = text
+    return files
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        path.write_text(text)

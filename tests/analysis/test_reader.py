@@ -1,0 +1,132 @@
+"""Logs as people bring them."""
+
+import gzip
+import json
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from support import ROOT, cli, python
+
+SAVED_AS = {
+    "gzip": gzip.compress,
+    "two gzip members": lambda data: gzip.compress(data[:5000]) + gzip.compress(data[5000:]),
+    "crlf": lambda data: data.replace(b"\n", b"\r\n"),
+    "cr": lambda data: data.replace(b"\n", b"\r"),
+    "bom": lambda data: b"\xef\xbb\xbf" + data,
+    "utf-16": lambda data: data.decode().encode("utf-16"),
+    "blank lines and spaces": lambda data: b"\n" + data.replace(b"\n", b"  \n\n  "),
+    "no last newline": bytes.rstrip,
+    "grep's file names": lambda data: b"".join(b"runs/a.jsonl:" + line for line in data.splitlines(True)),
+    "spaces after colons": lambda data: "\n".join(json.dumps(json.loads(x)) for x in data.splitlines()).encode(),
+}
+QUESTIONS = [["check", "--json"], ["summary"], ["why", "clone"]]
+
+
+def answers(*logs):
+    return [(done.returncode, done.stdout, done.stderr) for done in (cli(*question, *logs) for question in QUESTIONS)]
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_saved_log_reads_like_a_clean_one(wrong, tmp_path, form):
+    (saved := tmp_path / "saved.jsonl").write_bytes(SAVED_AS[form](wrong.read_bytes()))
+    assert answers(saved) == answers(wrong)
+
+
+def test_concatenated_logs_read_like_separate_ones(wrong, right, tmp_path):
+    (joined := tmp_path / "all.jsonl").write_bytes(right.read_bytes() + b"\xef\xbb\xbf" + wrong.read_bytes())
+    assert answers(joined) == answers(right, wrong)
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_torn_and_foreign_lines_are_counted(wrong, tmp_path, question):
+    data = wrong.read_bytes()
+    damaged = b'Epoch 1\n{"loss": 0.5}\n\xff\xfe\n' + data[:80] + data + data[:80]
+    (tmp_path / "damaged.jsonl").write_bytes(damaged)
+    done, clean = cli(*question, tmp_path / "damaged.jsonl"), cli(*question, wrong)
+    assert "2 torn lines" in done.stderr
+    assert "3 foreign lines" in done.stderr
+    assert (done.returncode, done.stdout.split('"unreadable"')[0]) == (
+        clean.returncode,
+        clean.stdout.split('"unreadable"')[0],
+    )
+
+
+def test_a_cut_gzip_gives_what_it_has(wrong, tmp_path):
+    data = gzip.compress(wrong.read_bytes())
+    (tmp_path / "cut.jsonl.gz").write_bytes(data[: len(data) // 2])
+    done = cli("summary", tmp_path, "--json")
+    assert "ends early" in done.stderr
+    assert json.loads(done.stdout)["events"] > 10
+
+
+@pytest.mark.parametrize(
+    ("data", "says"),
+    [
+        (b'{"v":2,"event":"x","artifact":"y"}\n', "format version 2"),
+        (b"import torch\n", "no graphlog event"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "no graphlog event"),
+        (b"[" * 100_000, "no graphlog event"),
+        (gzip.compress(b"x" * 40 * 2**20), "over 16 MiB"),
+    ],
+    ids=range(5),
+)
+def test_what_is_no_log_gets_a_clear_message(tmp_path, data, says):
+    (tmp_path / "file").write_bytes(data)
+    done = cli("check", tmp_path / "file", "--json")
+    assert (done.returncode, done.stdout, says in done.stderr) == (2, "", True)
+
+
+def test_a_missing_path_and_an_empty_folder(tmp_path):
+    assert "No such file" in cli("summary", tmp_path / "absent").stderr
+    assert "no .jsonl log" in cli("summary", tmp_path).stderr
+
+
+def test_a_folder_of_runs_means_the_newest(wrong, right, tmp_path):
+    logs = sorted((wrong, right), key=lambda log: json.loads(log.read_text().partition("\n")[0])["ts"])
+    for name, log in zip(("z-older", "a-newer"), logs, strict=True):
+        (tmp_path / name).mkdir()
+        shutil.copy(log, tmp_path / name)
+    assert cli("summary", tmp_path).stdout == cli("summary", logs[1]).stdout
+
+
+def test_the_commands_never_import_torch(wrong, tmp_path):
+    (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
+    for question, (status, stdout, _) in zip(QUESTIONS, answers(wrong), strict=True):
+        done = python(tmp_path, "-m", "graphlog", *question, wrong, GRAPHLOG=1)
+        assert (done.returncode, done.stderr, len(done.stdout) > 0) == (status, "", bool(stdout))
+
+
+def test_a_version_1_log_opens_whole():
+    """This file was written by the first release. It must never be recorded again."""
+    log = ROOT / "tests/analysis/version-1.jsonl.gz"
+    summary = json.loads(cli("summary", log, "--json").stdout)
+    assert (summary["events"], summary["unreadable"]) == (len(gzip.decompress(log.read_bytes()).splitlines()), [])
+    found = [f for f in json.loads(cli("check", log, "--json").stdout)["findings"] if f["severity"] == "error"]
+    assert len(found) == 28
+    assert {(f["owner"]["module"], f["owner"]["custom"]["stage"], f["owner"]["line"]) for f in found} == {
+        (f"layers.{layer}.rope", layer // 2, 10) for layer in range(4)
+    }
+
+
+_values = st.sampled_from(
+    [None, "", "x", -1, 2**70, 1.5, True, [], {}, ["x"], {"custom": 1}, {"file": "f"}, {"x": [1]}]
+)
+
+
+@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.data())
+def test_no_damage_crashes_a_command(wrong, tmp_path, data):
+    events = [json.loads(line) for line in wrong.read_text().splitlines()]
+    name = data.draw(st.sampled_from(sorted({e["event"] for e in events})))
+    victims = [event for event in events if event["event"] == name]
+    field = data.draw(st.sampled_from(sorted({field for event in victims for field in event})))
+    value = data.draw(_values)
+    for event in victims:
+        event.pop(field, None) if value is None else event.update({field: value})
+    start = data.draw(st.sampled_from([0, 0, len(events) // 2]))
+    (tmp_path / "fuzzed.jsonl").write_text("\n".join(map(json.dumps, events[start:])))
+    for question in (["check"], *QUESTIONS[1:], ["label", "stage"], ["diff", wrong]):
+        assert cli(*question, tmp_path / "fuzzed.jsonl").returncode in (0, 1, 2, 3)
