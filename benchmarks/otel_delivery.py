@@ -90,7 +90,7 @@ def main() -> None:
             own = {"GRAPHLOG_EXPORT": export, "GRAPHLOG_OTEL_LEVEL": level, "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}
             command = [sys.executable, os.path.abspath(__file__), f"--events={args.events}", f"--burst={log}"]
             result = subprocess.run(command, cwd=folder, env=env | own, check=True, capture_output=True, text=True)
-            trace = "-" if export == "json" else "whole" if "spans) sent to" in result.stderr else "not delivered"
+            trace = "-" if export == "json" else "whole" if " sent to http" in result.stderr else "not delivered"
             print(f"{name:12}{result.stdout}  {trace}", flush=True)
 
 

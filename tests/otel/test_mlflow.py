@@ -84,7 +84,7 @@ def test_mlflow_holds_the_log_and_a_replay_adds_only_findings(tmp_path, mlflow, 
     # On a busy machine the server may need longer than the wait at exit, so the job lets it catch up.
     linger = "import time; time.sleep(3)"
     result = script(tmp_path, TRAINING + STEP + linger, GRAPHLOG="annotation", GRAPHLOG_EXPORT="json,otel")
-    assert "spans) sent to" in result.stderr, result.stderr
+    assert " sent to http" in result.stderr, result.stderr
     lines = read_log(tmp_path)
     live = read_back(mlflow, lines[0]["trace_id"])
     assert events_of(live) == sorted(of_lines(lines).elements())

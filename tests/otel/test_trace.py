@@ -29,7 +29,7 @@ def test_every_line_arrives_once_with_its_ids_time_and_fields(training):
     assert_is_a_sound_trace(training.spans)
     assert of_spans(training.spans) == of_lines(training.lines)
     assert not warnings_in(training.stderr)
-    assert f"trace {training.lines[0]['trace_id']} ({len(training.spans)} spans) sent to" in training.stderr
+    assert f"trace {training.lines[0]['trace_id']} sent to" in training.stderr
 
 
 def test_spans_nest_from_the_run_down_to_modules(training):

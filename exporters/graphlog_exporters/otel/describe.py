@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -47,7 +47,7 @@ def of_edge(line: Mapping[str, Any]) -> dict[str, object]:
 
 
 def of_counts(counts: Counts) -> dict[str, object]:
-    totals: Counter[str] = Counter()
+    totals: defaultdict[str, int] = defaultdict(int)
     for (name, source, reason), count in counts.items():
         if name in KINDS and name.endswith((".started", ".finished")):
             continue

@@ -24,7 +24,7 @@ _COMPRESSION = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Defla
 
 
 class Grpc:
-    """Holds a channel only during a request: a process that forks with one open can hang or crash its children."""
+    """Holds a channel only during a request: gRPC's connections do not survive a fork, and jobs fork their loaders."""
 
     def __init__(self, target: Target) -> None:
         self.target = target

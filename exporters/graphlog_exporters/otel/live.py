@@ -59,7 +59,7 @@ class OtelExporter:
             tally = self._sender.close(self._deadline or time.monotonic() + CLOSE_SECONDS)
         where = self._sender.destination
         if tally.is_whole:
-            self.outcome = f"trace {self._trace_id} ({tally.spans:,} spans) sent to {where}"
+            self.outcome = f"trace {self._trace_id} sent to {where}"
         else:
             self._warn(tally.cause)
             self.dropped = tally.lost_events

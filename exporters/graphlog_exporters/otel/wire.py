@@ -26,11 +26,14 @@ _MAX_REMEMBERED = 20_000
 _MAX_REMEMBERED_BYTES = 400
 _NOT_ATTRIBUTES = ("ts", "trace_id", "span_id", "parent_span_id")
 # Field numbers, each shifted and marked with its wire type.
-_EVENT_TIME, _SPAN_EVENT, _RESOURCE_SPANS, _SCOPE_SPANS, _SCOPE_SPAN = b"\x09", b"\x5a", b"\x0a", b"\x12", b"\x12"
+_EVENT_TIME, _SPAN_ATTRIBUTE, _SPAN_EVENT = b"\x09", b"\x4a", b"\x5a"
+_RESOURCE_SPANS, _SCOPE_SPANS, _SCOPE_SPAN = b"\x0a", b"\x12", b"\x12"
 _SCOPE = ScopeSpans(scope=InstrumentationScope(name="graphlog", version=__version__)).SerializeToString()
 _SAMPLED = 1
 
-_pieces: dict[tuple[str, type, Any], bytes] = {}
+_NOTHING: dict[object, bytes] = {}
+_remembered: dict[str, dict[object, bytes]] = {}
+_remembered_count = 0
 _pack_time = struct.Struct("<Q").pack
 _json = msgspec.json.encode
 
@@ -76,8 +79,38 @@ def _attributes(fields: Mapping[str, object]) -> list[KeyValue]:
 
 
 def _piece(key: str, value: Any) -> bytes:
-    message = Span.Event(name=clean_text(value)) if key == "event" else Span.Event(attributes=_attributes({key: value}))
+    """One field of a line, as part of an event."""
+    message = Span.Event()
+    if key == "event":
+        message.name = clean_text(value)
+    elif type(value) is str and value.isascii():
+        message.attributes.add(key=clean_text(key)).value.string_value = value
+    else:
+        message.attributes.add(key=clean_text(key), value=_value(value))
     return _encoded(message)
+
+
+def _pieces(fields: Mapping[str, Any]) -> list[bytes]:
+    pieces = []
+    for key, value in fields.items():
+        kind = type(value)
+        # JSON keeps 1, 1.0 and True apart, and makes a list or dict hashable.
+        known = value if kind is str or kind is int else _json(value)
+        if piece := _remembered.get(key, _NOTHING).get(known):
+            pieces.append(piece)
+        elif key not in _NOT_ATTRIBUTES:
+            pieces.append(piece := _piece(key, value))
+            _remember(key, known, piece)
+    return pieces
+
+
+def _remember(key: str, known: object, piece: bytes) -> None:
+    global _remembered_count
+    if len(piece) <= _MAX_REMEMBERED_BYTES:
+        if (_remembered_count := _remembered_count + 1) > _MAX_REMEMBERED:
+            _remembered.clear()
+            _remembered_count = 0
+        _remembered.setdefault(key, {})[known] = piece
 
 
 def _nanoseconds(micros: int) -> int:
@@ -86,19 +119,8 @@ def _nanoseconds(micros: int) -> int:
 
 def event(line: Mapping[str, Any]) -> bytes:
     """A line as a span event, in the form that `span` takes."""
-    pieces = [_EVENT_TIME + _pack_time(_nanoseconds(line["ts"]))]
-    for key, value in line.items():
-        if key in _NOT_ATTRIBUTES:
-            continue
-        kind = type(value)
-        known = (key, kind, value if kind is str or kind is int else _json(value))
-        if (piece := _pieces.get(known)) is None:
-            piece = _piece(key, value)
-            if len(piece) <= _MAX_REMEMBERED_BYTES:
-                if len(_pieces) >= _MAX_REMEMBERED:
-                    _pieces.clear()
-                _pieces[known] = piece
-        pieces.append(piece)
+    pieces = _pieces(line)
+    pieces.append(_EVENT_TIME + _pack_time(_nanoseconds(line["ts"])))
     message = b"".join(pieces)
     return _nested(_SPAN_EVENT, message if len(message) <= MAX_EVENT_BYTES else _without_largest(pieces))
 
@@ -137,7 +159,7 @@ def span(
     link: str | None = None,
     trace_state: str = "",
 ) -> bytes:
-    short = {key: clean_text(v, _MAX_SPAN_TEXT) if isinstance(v, str) else v for key, v in attributes.items()}
+    short = {key: clean_text(v, _MAX_SPAN_TEXT) if type(v) is str else v for key, v in attributes.items()}
     message = Span(
         name=clean_text(name, 200),
         trace_id=_id(trace_id, 16),
@@ -148,13 +170,13 @@ def span(
         kind=Span.SPAN_KIND_INTERNAL,
         start_time_unix_nano=_nanoseconds(times[0]),
         end_time_unix_nano=_nanoseconds(max(times)),
-        attributes=_attributes(short),
     )
     if error:
         message.status.CopyFrom(Status(code=Status.STATUS_CODE_ERROR, message=clean_text(error)))
     if link and len(parts := link.split("-")) == 4:
         message.links.add(trace_id=_id(parts[1], 16), span_id=_id(parts[2], 8))
-    return _encoded(message) + b"".join(events)
+    # A span's attribute differs from an event's in its field number alone.
+    return b"".join([_encoded(message), *(_SPAN_ATTRIBUTE + piece[1:] for piece in _pieces(short)), *events])
 
 
 def resource(attributes: Mapping[str, object]) -> bytes:
