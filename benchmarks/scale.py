@@ -3,7 +3,8 @@
     python benchmarks/scale.py                    # 1 million events, and the report of a 100,000-node graph
     python benchmarks/scale.py --millions 1 10    # needs 7 GB of disk, which is given back
 
-Each command runs in a process of its own. The exit status is 1 if a target is missed.
+Each command runs in a process of its own, and is judged by the lower of its CPU and wall time: other load inflates
+the wall time, and DuckDB's threads the CPU time. The exit status is 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -118,7 +119,7 @@ def measure_commands(folder: Path, events: list[Event], millions: float) -> Iter
     print(f"{count:,} events, {sum(file.stat().st_size for file in folder.iterdir()) / 1e6:,.0f} MB, {RANKS} ranks")
     for name, (args, status, target) in COMMANDS.items():
         cpu, wall, peak = graphlog(*args, folder, status=status)
-        rate = cpu / count * 1e6
+        rate = min(cpu, wall) / count * 1e6
         yield judged(f"{name:8}{cpu:7.1f} s CPU {wall:7.1f} s wall {peak:6.0f} MB {rate:6.1f} s/million", rate, target)
     shutil.rmtree(folder)
 

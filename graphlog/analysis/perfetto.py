@@ -19,7 +19,7 @@ from graphlog.events import KINDS
 Line = Mapping[str, Any]
 Record = dict[str, Any]
 
-_LIFTED = frozenset({"v", "ts", "event", "run", "rank", "pid", "trace_id", "parent_span_id"})
+_LIFTED = frozenset({"v", "event", "run", "rank", "pid", "trace_id", "parent_span_id"})
 _TRACKS = 1000  # thread ids for each process; the last holds the instants
 
 
@@ -75,6 +75,7 @@ class _Process:
         self._slices: list[_Slice] = []
         self._open: dict[tuple[str, str | None], _Slice] = {}
         self._last = 0
+        self._instant = -1
 
     def _name(self, what: str, track: int, name: str) -> Record:
         return {"ph": "M", "name": f"{what}_name", "pid": self._pid, "tid": self._pid + track, "args": {"name": name}}
@@ -97,7 +98,9 @@ class _Process:
             if kind == "run":
                 yield from self.flush()
         else:
-            place = {"ts": line["ts"], "pid": self._pid, "tid": self._pid + _TRACKS - 1}
+            # A copy step's verdicts share one time, and Perfetto would stack them thousands deep.
+            self._instant = max(line["ts"], self._instant + 1)
+            place = {"ts": self._instant, "pid": self._pid, "tid": self._pid + _TRACKS - 1}
             yield {"ph": "i", "s": "t", "name": name, "cat": line["artifact"], **place, "args": _arguments(line)}
 
     def flush(self) -> Iterator[Record]:
@@ -118,7 +121,7 @@ class _Process:
                 tracks.append([])
                 yield self._name("thread", track, "compiles, overlapping" if track else "compiles")
             tracks[track].append(piece.end)
-            arguments = _arguments(piece.opener) | _arguments(piece.closer or {"unfinished": True})
+            arguments = _arguments(piece.closer or {"unfinished": True}) | _arguments(piece.opener)
             place = {"ts": start, "dur": piece.end - start, "pid": self._pid, "tid": self._pid + track}
             yield {"ph": "X", "name": piece.name, "cat": piece.opener["artifact"], **place, "args": arguments}
         self._slices, self._open = [], {}

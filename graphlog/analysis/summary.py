@@ -122,6 +122,13 @@ def _tally(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in sorted(counts.items(), key=lambda item: -item[1]))
 
 
+def title(entry: dict[str, Any]) -> str:
+    """What was compiled. An excerpt may not say."""
+    if entry["function"] or not entry["compile_id"]:
+        return str(entry["function"] or "outside torch.compile")
+    return "compiled autograd" if entry["compile_id"].startswith("!") else "unknown"
+
+
 def _row(entry: dict[str, Any]) -> list[str]:
     nodes, graphs = _own(entry["nodes"]), entry["graphs"]
     traced = ", ".join(f"{f'{graphs[p]} ' if graphs[p] > 1 else ''}{p} ({count:,})" for p, count in nodes.items())
@@ -132,7 +139,7 @@ def _row(entry: dict[str, Any]) -> list[str]:
         outcome.append(f"failed: {entry['error'][:120]}")
     elif entry["function"] and entry["seconds"] is None:
         outcome.append("never finished")
-    what = f"{entry['function']} ({wording.line_of(entry)})" if entry["function"] else "outside torch.compile"
+    what = title(entry) + (f" ({wording.line_of(entry)})" if entry["function"] else "")
     seconds = "" if entry["seconds"] is None else f"{entry['seconds']:.1f} s"
     return [entry["compile_id"] or "-", what, seconds, "; ".join(outcome)]
 

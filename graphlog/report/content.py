@@ -73,7 +73,8 @@ def _compiles(group: dict[str, Any]) -> dict[str, Any]:
     rows = [
         {
             "id": entry["compile_id"],
-            "function": entry["function"],
+            "title": summary.title(entry),
+            "started": bool(entry["function"]),
             "where": wording.line_of(entry),
             "seconds": entry["seconds"],
             "hits": list(dict.fromkeys(entry["cache_hits"])),

@@ -17,7 +17,7 @@ MAX_NODES = 250_000
 _STYLES = ("theme", "frame", "overview", "graph", "details")
 # They become one module, in this order.
 _SCRIPTS = (
-    "dom", "data", "theme", "graph", "colours", "search", "folding", "strip", "list", "links",
+    "dom", "data", "theme", "folding", "graph", "colours", "search", "strip", "list", "links",
     "neighbourhood", "details", "coverage", "overview", "explorer", "keys", "main",
 )  # fmt: skip
 

@@ -35,8 +35,11 @@ def assert_slices_nest(slices):
 
 def test_the_trace_has_every_event_at_its_time(tmp_path, events):
     trace = trace_of(events, tmp_path)
-    times = [r["ts"] for r in trace["i"] + trace["X"]] + [r["ts"] + r["dur"] for r in trace["X"]]
+    times = (
+        [r["args"]["ts"] for r in trace["i"]] + [r["ts"] for r in trace["X"]] + [r["ts"] + r["dur"] for r in trace["X"]]
+    )
     assert sorted(times) == sorted(event["ts"] for event in events)
+    assert len({r["ts"] for r in trace["i"]}) == len(trace["i"])
     assert {"run", "compile 0/0 Model.forward", "dynamo", "copy step"} <= {r["name"] for r in trace["X"]}
     orphans = [r["args"]["node"] for r in trace["i"] if r["args"].get("reason") == "no_forward_match"]
     assert orphans == [event["node"] for event in named(events, "meta.skipped", reason="no_forward_match")]

@@ -15,7 +15,7 @@ function colourChoices(graph) {
     for (const [key, value] of labels) values.set(key, (values.get(key) ?? new Set()).add(value));
   }
   const keys = [...values.keys()].sort((a, b) => (values.get(b).size > 1) - (values.get(a).size > 1));
-  const modules = moduleDepths(graph).map(({ depth, count }) => [`module:${depth}`, plural(count, "module")]);
+  const modules = graph.moduleDepths.map(({ depth, count }) => [`module:${depth}`, plural(count, "module")]);
   return [...keys.map((key) => [`label:${key}`, `label ${key}`]), ...modules, ["line:", "source line"]];
 }
 
@@ -33,7 +33,7 @@ class Colouring {
     const numbers = new Map(this.values.map((value, index) => [value, index]));
     const kinds = texts.map((text) => numbers.get(text) ?? NO_VALUE);
     this.kind = Int32Array.from(has, (own, node) =>
-      kinds[own] === NO_VALUE && kinds[wants[node]] >= 0 ? HOLE : kinds[own]);
+      kinds[own] === NO_VALUE && wants[node] >= 0 && kinds[wants[node]] >= 0 ? HOLE : kinds[own]);
   }
 
   describe(kind) {

@@ -29,7 +29,6 @@ class Explorer {
     }
     const named = "node" in place ? graph.find(place.node, place.subgraph) : undefined;
     const flagged = "finding" in place ? graph.where((node) => graph.finding[node] === Number(place.finding))[0] : undefined;
-    this.selected = null;
     this.#filter();
     this.select(named ?? flagged ?? null, false);
     return !("node" in place) || named !== undefined;
@@ -43,7 +42,7 @@ class Explorer {
     byId("map").querySelector(".direction").textContent = oneSided ? "nodes →" : "forward →";
     this.active = this.lists.forward;
     fill(byId("colour"), options(colourChoices(graph)));
-    fill(byId("fold"), options([[0, "off"], ...moduleDepths(graph).map(({ depth, count }) => [depth, plural(count, "module")])]));
+    fill(byId("fold"), options([[0, "off"], ...graph.moduleDepths.map(({ depth, count }) => [depth, plural(count, "module")])]));
     const findings = graph.about.findings.map(([group]) => group).sort((a, b) => a - b)
       .map((group) => [group, `${report.findings[group].rule} ${report.findings[group].where}`]);
     fill(byId("show"), options([["all", "all nodes"], ["problems", "errors and warnings"], ...findings]));
@@ -84,7 +83,6 @@ class Explorer {
       this.refilter();
     };
     fill(byId("legend"), legend(graph, colouring, SIDES.flatMap((side) => this.#mapped[side]), pick, this.#kind));
-    this.#list();
   }
 
   /** The selection and its ties are listed whatever the filters say. */

@@ -5,8 +5,8 @@ const moduleSteps = (module) => (module ? module.split(/\.(?!\d+(?:\.|$))/) : []
 const moduleAt = (module, depth) => moduleSteps(module).slice(0, depth).join(".");
 
 /** The depths that each tell more modules apart than the one before, as {depth, count}. */
-function moduleDepths(graph) {
-  const modules = [...new Set(graph.sites.map((site) => site.module))].filter(Boolean).map(moduleSteps);
+function moduleDepths(sites) {
+  const modules = [...new Set(sites.map((site) => site.module))].filter(Boolean).map(moduleSteps);
   const deepest = modules.reduce((most, steps) => Math.max(most, steps.length), 0);
   const depths = [];
   for (let depth = 1; depth <= deepest; depth++) {

@@ -12,8 +12,6 @@ class Graph {
     return Graph.#loaded.get(about);
   }
 
-  #users = null;
-
   constructor(about, data) {
     Object.assign(this, data.columns);
     this.about = about;
@@ -28,6 +26,7 @@ class Graph {
     this.sites = data.sites.map(([module, file, line]) => ({
       module, file, line, where: file ? `${this.files.get(file).short}:${line}` : "",
     }));
+    this.moduleDepths = moduleDepths(this.sites);
   }
 
   is(node, flag) {
@@ -50,7 +49,7 @@ class Graph {
   }
 
   severity(node) {
-    return report.findings[this.finding[node]]?.severity;
+    return this.finding[node] < 0 ? undefined : report.findings[this.finding[node]].severity;
   }
 
   #subgraphName(node) {
@@ -75,11 +74,7 @@ class Graph {
   }
 
   readers(node) {
-    if (!this.#users) {
-      this.#users = Array.from({ length: this.size }, () => []);
-      for (let user = 0; user < this.size; user++) for (const input of this.reads(user)) this.#users[input].push(user);
-    }
-    return this.#users[node];
+    return this.where((user) => this.inputs[user].includes(user - node));
   }
 
   /**

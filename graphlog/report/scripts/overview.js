@@ -107,10 +107,10 @@ function compileTable({ ranks, title, rows, verdicts }) {
   const row = (compile) => html("tr", {},
     html("td", { class: "mono" }, compile.id ?? "–"),
     html("td", { class: "function" },
-      compile.function || "outside torch.compile", html("div", { class: "mono soft" }, compile.where),
+      compile.title, html("div", { class: "mono soft" }, compile.where),
       compile.error && html("div", { class: "failed" }, `failed: ${compile.error}`)),
-    html("td", { class: "time" }, compile.seconds !== null ? `${compile.seconds.toFixed(1)} s` : compile.function && "never finished"),
-    html("td", {}, cacheState(compile)),
+    html("td", { class: "time" }, compile.seconds !== null ? `${compile.seconds.toFixed(1)} s` : compile.started && "never finished"),
+    html("td", {}, compile.id && cacheState(compile)),
     html("td", {}, fewThenAll(graphsOf(ranks, compile.id), 8, graphLink)));
   const tally = Object.entries(verdicts).sort(([, a], [, b]) => b - a).map(([name, count]) => `${number(count)} ${name}`);
   return html("div", { class: "card compiles" },
