@@ -8,6 +8,7 @@ from typing import Any
 # PyTorch keeps these in `custom` and acts on them. They differ between a node and its owner by design.
 _TORCH_KEYS = frozenset({"call_id", "nested_region_config", "stream"})
 _TORCH_PREFIXES = ("_torchdynamo_", "_region_activation_memory_budget")
+_seen: set[str] = set()  # users' keys, of which a program has few
 
 
 def is_users(key: object) -> bool:
@@ -15,7 +16,12 @@ def is_users(key: object) -> bool:
 
 
 def users_labels(custom: Mapping[Any, Any] | None) -> dict[Any, Any]:
-    return {key: value for key, value in custom.items() if is_users(key)} if custom else {}
+    if not custom or _seen.issuperset(custom):
+        return dict(custom or ())
+    labels = {key: value for key, value in custom.items() if is_users(key)}
+    if len(_seen) < 1000:
+        _seen.update(key for key in labels if type(key) is str)
+    return labels
 
 
 def rightful(

@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from graphlog import autoload, hub, registry
 from graphlog.notices import describe, did_you_mean, warn
 
+_Method = TypeVar("_Method", bound=Callable[..., object])
 _enabled = hub.enabled
-_frame = sys._getframe
-_HERE = globals()
 
 
-def _traced_by_dynamo() -> bool:
-    if _frame(1).f_globals is _HERE:
-        return False
+def _warn_of_a_traced_call() -> None:
     if _enabled:
         warn("a graphlog logger is called in code that Dynamo traces; such calls are not recorded")
-    return True
 
 
-# What torch.compiler.assume_constant_result sets. Dynamo then calls the function itself, not from this module,
-# and sees a logger as a no-op whether it is on or off: the graph and its guards stay the same.
-_traced_by_dynamo._dynamo_marked_constant = True  # type: ignore[attr-defined]
+def _traced_call(self: object, *args: object, **fields: object) -> None:
+    _warn_of_a_traced_call()
+
+
+def _opaque_to_dynamo(method: _Method) -> _Method:
+    """Dynamo traces `_traced_call` in the method's place, so a graph and its guards are the same on and off."""
+    method._torchdynamo_inline = _traced_call  # type: ignore[attr-defined]
+    return method
 
 
 def _method(level: str) -> Callable[..., None]:
+    @_opaque_to_dynamo
     def log(self: ArtifactLogger, event: object = "", /, *args: object, **fields: object) -> None:
-        if not _traced_by_dynamo() and self._artifact in _enabled:
+        if self._artifact in _enabled:
             _deliver(self, level, event, args, fields)
 
     return log
@@ -43,6 +44,11 @@ def _deliver(logger: ArtifactLogger, level: str, event: object, args: tuple[obje
         getattr(bound, level)(fields.pop("event", event), *args, **fields)
     except Exception as error:
         hub.report_fault(f"logger {logger._name}", f"an event of {logger._name} was dropped: {describe(error)}")
+
+
+# What torch.compiler.assume_constant_result and torch.compiler.disable set, without importing torch.
+_warn_of_a_traced_call._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_deliver._torchdynamo_disable = True  # type: ignore[attr-defined]
 
 
 class ArtifactLogger:
@@ -64,9 +70,10 @@ class ArtifactLogger:
         methods = (self.debug, self.debug, self.info, self.warning, self.error, self.critical)
         methods[min(max(level // 10, 0), 5)](event, *args, **fields)
 
+    @_opaque_to_dynamo
     def is_enabled_for(self, level: int = 0) -> bool:
         """Whether the artifact is on. An artifact has no threshold: every level is recorded."""
-        return not _traced_by_dynamo() and self._artifact in _enabled
+        return self._artifact in _enabled
 
     def bind(self, **fields: Any) -> ArtifactLogger:
         return self.new(**{**self._context, **fields})

@@ -17,6 +17,7 @@ from graphlog.values import clean_labels, clean_text
 
 _UTILS = "torch._functorch._aot_autograd.utils"
 _ABSENT = object()
+_STACKS = ("fwd_nn_module_stack", "fwd_source_fn_stack")
 _BATCH = 256
 _BARE = (_ABSENT, _ABSENT, None, None)
 
@@ -107,7 +108,7 @@ def _verdict(step: _Step, graph: Traced, node: Any, fields: Event) -> tuple[Even
         event.update(evidence.fields)
 
     donor = step.donors.get(meta.get("seq_nr")) if step.donors else None
-    old_modules, old_functions, old_custom, old_labels = step.before.get(node, _BARE)
+    old_modules, old_functions, old_custom, old_labels = before = step.before.get(node, _BARE)
     modules, functions = meta.get("fwd_nn_module_stack", _ABSENT), meta.get("fwd_source_fn_stack", _ABSENT)
     custom = meta.get("custom")
     from_donor = (
@@ -120,12 +121,11 @@ def _verdict(step: _Step, graph: Traced, node: Any, fields: Event) -> tuple[Even
     # A second copy step writes the same objects again, which no comparison can see.
     if changed or (from_donor and tag == "is_backward" and not meta.get("is_gradient_acc")):
         event["event"], event["source"] = "meta.copied", "forward_node"
-        written = [name for name in ("fwd_nn_module_stack", "fwd_source_fn_stack") if name in meta]
+        written = [*filter(meta.__contains__, _STACKS)]
         event["fields"] = [*written, "custom"] if custom is not old_custom else written
-        event["overwritten"] = _overwritten(event, old_labels, old_modules)
+        event["overwritten"] = {} if before is _BARE else _overwritten(event, old_labels, old_modules)
         if from_donor:
-            _name_donor(event, donor, node)
-            inside = graphs.of_graph(donor.graph).inside
+            inside = _name_donor(event, donor, node, graph).inside
             if inside and evidence and evidence.owner and inside.get(donor.name) is evidence.owner:
                 event["in_function"] = True
         return event, "copied"
@@ -140,7 +140,7 @@ def _verdict(step: _Step, graph: Traced, node: Any, fields: Event) -> tuple[Even
     elif tag != "is_backward":
         reason = "unknown" if donor is None else "duplicate_seq_nr"
         if donor is not None:
-            _name_donor(event, donor, node)
+            _name_donor(event, donor, node, graph)
     elif meta.get("is_gradient_acc"):
         reason = "gradient_accumulation"
     else:
@@ -149,10 +149,13 @@ def _verdict(step: _Step, graph: Traced, node: Any, fields: Event) -> tuple[Even
     return event, reason
 
 
-def _name_donor(event: Event, donor: Any, node: Any) -> None:
+def _name_donor(event: Event, donor: Any, node: Any, graph: Traced) -> Traced:
+    """Returns the donor's graph."""
     event["from_node"] = donor.name
     if donor.graph is not node.graph:
-        event["from_graph"] = graphs.of_graph(donor.graph).id
+        graph = graphs.of_graph(donor.graph)
+        event["from_graph"] = graph.id
+    return graph
 
 
 def _overwritten(now: Event, old_labels: object, old_modules: object) -> dict[str, Any]:

@@ -16,11 +16,11 @@ class Owner:
     __slots__ = ("custom", "module_stack", "place", "source_fn_stack", "modules_from")
 
     def __init__(self, custom: Any, module_stack: Any, source_fn_stack: Any, stack_trace: object) -> None:
-        self.custom: dict[Any, Any] = users_labels(custom) if type(custom) is dict else {}
+        self.custom: dict[Any, Any] = users_labels(custom) if custom and type(custom) is dict else {}
         self.module_stack = module_stack
         self.modules_from = "node"  # or "tracer", or "us" where PyTorch keeps no module stack
         self.source_fn_stack = source_fn_stack
-        self.place: Place = attribution({}, self.custom, module_stack, stack_trace)
+        self.place: Place = attribution({}, self.custom or None, module_stack, stack_trace)
 
     @classmethod
     def of_meta(cls, meta: dict[str, Any]) -> Owner:

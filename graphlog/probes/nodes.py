@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from typing import Any, cast
 
@@ -21,6 +22,7 @@ from graphlog.values import clean_labels
 _INHERITABLE = frozenset({"stack_trace", "autograd_backward", *torch.fx.proxy._COPY_META_FIELDS})
 _is_preserving_seq_nr = getattr(fx_traceback, "_is_preserving_node_seq_nr", bool)  # not in 2.10
 _known = graphs.known
+_name_of = operator.attrgetter("name")
 
 
 class _Dynamo(threading.local):
@@ -66,7 +68,7 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
         return  # repair alone is on
 
     event = about(node, "node.created", graph.fields)
-    event["inputs"] = [each.name for each in node._input_nodes]
+    event["inputs"] = [*map(_name_of, node._input_nodes)]
     if tracing:
         if tracing.source:
             event["origin_graph"] = tracing.source.graph_id
@@ -78,16 +80,16 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
             place = {field: value for field, value in tracing.previous_op.place.items() if field != "custom"}
             event.update(cast(Event, {field: value for field, value in place.items() if field not in event}))
     if evidence:
-        event.update(evidence.fields)
+        event |= evidence.fields
     if autograd_node is not None:
-        event.update(entry.fields if entry else fields_of(autograd_node))
+        event |= entry.fields if entry else fields_of(autograd_node)
 
     events = [event]
     context, replayed = fx_traceback.current_meta, fx_traceback.current_replay_node
     if numbered:
         event["event"] = "seq_nr.assigned"
         event["source"] = _source_of(meta["seq_nr"], context, replayed)
-        event["inherited"] = [field for field in meta if field in context and field in _INHERITABLE]
+        event["inherited"] = [*filter(context.__contains__, filter(_INHERITABLE.__contains__, meta))]
         if "seq_nr" not in event:
             raise TypeError(f"{node.name} has a seq_nr that is no int")
     if "is_gradient_acc" in meta:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-import threading
+from threading import get_ident
 from types import FrameType
 from typing import Any
 
@@ -78,15 +78,24 @@ def owner_now(graph: Traced, tracing: Tracing) -> Owner | None:
 
 def settle(graph: Traced, tracing: Tracing) -> None:
     """Gives the autograd nodes made since the last call to the context that is about to end."""
-    timeline = tracing.timeline()
+    timeline = tracing.home if get_ident() == graph.thread else tracing.timeline()
     if counter() != timeline.upto:
         timeline.close_stretch(owner_now(graph, tracing), None if tracing.source else tracing.previous_op)
 
 
 def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -> Evidence | None:
     """Takes note of a new node. Returns its evidence, or None for a forward node."""
-    settle(graph, tracing)
-    source = tracing.source
+    source, replayed = tracing.source, fx_traceback.current_replay_node
+    if counter() != tracing.home.upto or get_ident() != graph.thread:
+        settle(graph, tracing)
+    if not tracing.applying and replayed is None:  # the two common cases, in as few steps as can be
+        if entry is None:
+            if source and not (source.evidence or source.under or graph.parent):
+                return None
+        elif entry.plain and not (entry.done or source or tracing.recomputing or "custom" in node.meta):
+            graph.evidence[node.name] = entry.plain
+            return entry.plain
+
     runs = None
     if source is None:
         runs = None if entry else caller("trace")
@@ -99,7 +108,7 @@ def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -
             graph.inside[node.name] = function
 
     evidence = None
-    if (replayed := fx_traceback.current_replay_node) is not None:
+    if replayed is not None:
         # Functionalization rebuilds a tensor when it is next read. The work is still that of its maker.
         evidence = graphs.of_graph(replayed.graph).evidence.get(replayed.name)
         if evidence is None and entry:
@@ -274,7 +283,7 @@ def _node_copied(call: tuple[Any, ...], copy: Any) -> None:
 def foreign_source(graph: Traced) -> str | None:
     """The name of another thread whose Interpreter has replaced the one global `current_meta` under us."""
     for other in state.root_traces:
-        if other.thread not in (graph.thread, threading.get_ident()) and other.tracing and other.tracing.source:
+        if other.thread not in (graph.thread, get_ident()) and other.tracing and other.tracing.source:
             origin = fx_traceback.current_meta.get("from_node")
             if origin and origin[0].graph_id == id(other.tracing.source.node.graph):
                 return state.thread_name(other.thread)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from graphlog import hub, imports
+from graphlog import hub, imports, loggers
 from graphlog.notices import describe
 
 Hook = Callable[..., Any]
@@ -73,6 +73,7 @@ def _fault(where: str, error: Exception) -> object:
 
 hide_from_dynamo(shielded)
 hide_from_dynamo(_fault)
+hide_from_dynamo(loggers._deliver)
 
 
 class _Site:

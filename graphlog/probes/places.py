@@ -10,7 +10,7 @@ import sys
 import weakref
 from collections.abc import Mapping
 from functools import lru_cache
-from types import FrameType
+from types import BuiltinFunctionType, FrameType
 from typing import Any, cast
 
 import torch
@@ -43,7 +43,6 @@ def location(stack_trace: str) -> tuple[str, int] | None:
     return clean_text(file), int(line)
 
 
-@lru_cache(maxsize=8192)
 def module_path(recorded: str) -> str:
     """`L['self'].layers[0].mlp`, as Dynamo records it, is `layers.0.mlp`, as `named_modules` would."""
     path, changed = recorded, 1
@@ -56,16 +55,23 @@ def module_path(recorded: str) -> str:
     return clean_text(path)
 
 
-def attribution(into: Any, custom: object, module_stack: Any, stack_trace: object) -> Any:
-    """Adds the fields of a `Place` that are known to `into`, and returns it."""
-    if module_stack:
-        entry = next(reversed(module_stack.values()))
-        path, kind = entry if type(entry) is tuple else ("", entry)
+@lru_cache(maxsize=8192)
+def _static_place(module: Any, stack_trace: str | None) -> Place:
+    """Many nodes share an entry of `nn_module_stack` and a stack trace. The result is shared too: do not change it."""
+    place: Place = {}
+    if module:
+        path, kind = module if type(module) is tuple else ("", module)
         if path := module_path(path):
-            into["module"] = path
-        into["module_class"] = kind.__name__ if isinstance(kind, type) else str(kind).rpartition(".")[2]
-    if type(stack_trace) is str and (found := location(stack_trace)):
-        into["file"], into["line"] = found
+            place["module"] = path
+        place["module_class"] = kind.__name__ if isinstance(kind, type) else str(kind).rpartition(".")[2]
+    if stack_trace and (found := location(stack_trace)):
+        place["file"], place["line"] = found
+    return place
+
+
+def attribution(into: Any, custom: object, module_stack: Any, stack_trace: Any) -> Any:
+    """Adds the fields of a `Place` that are known to `into`, and returns it."""
+    into |= _static_place(module_stack[next(reversed(module_stack))] if module_stack else None, stack_trace)
     if custom is not None and (labels := clean_labels(custom)):
         into["custom"] = labels
     return into
@@ -81,28 +87,29 @@ def target_name(target: Any) -> str:
         return target
     if known := _targets.get(id(target)):
         return known[1]
-    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        _targets[id(target)] = (target, str(target))  # operators live for ever anyway, unlike a user's function
-        return str(target)
-    name = getattr(target, "__name__", None)
-    module = getattr(target, "__module__", None)
+    is_operator = isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    name = str(target) if is_operator else getattr(target, "__name__", None)
+    module = None if is_operator else getattr(target, "__module__", None)
     if not isinstance(name, str):
         return type(target).__name__
-    return clean_text(f"{module.lstrip('_')}.{name}" if isinstance(module, str) else name)
+    name = clean_text(f"{module.lstrip('_')}.{name}" if isinstance(module, str) else name)
+    if is_operator or (type(target) is BuiltinFunctionType and module):
+        _targets[id(target)] = (target, name)  # these live for ever anyway, unlike a user's function
+    return name
 
 
 def about(node: Any, name: str, graph: Event) -> Event:
     """The event `name` about `node`, as the node is now. `graph` holds the fields of its graph."""
-    meta = node.meta
-    event = graph.copy()
-    event["event"] = name
-    event["node"] = node.name
-    event["op"] = node.op
-    event["target"] = target_name(node.target)
+    meta, target = node.meta, node.target
+    known = _targets.get(id(target))
+    target = known[1] if known else target_name(target)
+    event: Event = {**graph, "event": name, "node": node.name, "op": node.op, "target": target}
     if type(number := meta.get("seq_nr")) is int:
         event["seq_nr"] = number
     stack = meta.get("fwd_nn_module_stack") or meta.get("nn_module_stack")
-    attribution(event, meta.get("custom"), stack, meta.get("stack_trace"))
+    event |= _static_place(stack[next(reversed(stack))] if stack else None, meta.get("stack_trace"))
+    if (custom := meta.get("custom")) is not None and (labels := clean_labels(custom)):
+        event["custom"] = labels
     return event
 
 

@@ -74,7 +74,7 @@ class Tracing:
         self.applying: tuple[int, Owner] | None = None  # the frame of a Function.apply that has traced nothing yet
         self.recomputing: list[Owner | None] = []  # the calls of checkpoint() that are being run again
         self.functional = False
-        self.timeline()
+        self.home = self.timeline()  # that of the thread which began the trace
 
     def timeline(self) -> Timeline:
         thread = threading.get_ident()

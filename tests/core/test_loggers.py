@@ -92,6 +92,21 @@ def test_a_call_in_compiled_code_does_not_break_the_graph(log, capsys):
         compiled(torch.ones(1))
 
 
+def test_a_call_in_the_eager_part_of_a_compiled_region_is_recorded(log):
+    @torch.compiler.disable(recursive=False)
+    def eager(x):
+        log.debug("between", tensor=x)
+
+    def model(x):
+        eager(x.sin())
+        return x.cos()
+
+    with graphlog.capture("bucketing,annotation") as run:
+        torch.compile(model, backend="eager")(torch.ones(1))
+    assert named(run.events, "between")[0]["tensor"] == "<Tensor torch.float32 [1]>"
+    assert not [e for e in named(run.events, "compile.started") if "structlog" in e["file"] or "values" in e["file"]]
+
+
 def test_events_from_many_threads_all_arrive(log):
     with graphlog.capture("bucketing") as run:
         threads = [
