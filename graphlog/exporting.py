@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import queue
-import random
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from importlib.metadata import entry_points
 from typing import Protocol
 
 from graphlog.events import Event
+from graphlog.imports import random_state_kept
 from graphlog.notices import describe, did_you_mean, warn
 from graphlog.settings import Settings
 
@@ -58,12 +58,11 @@ def find_exporters(names: Sequence[str]) -> dict[str, Factory]:
             hint = did_you_mean(name, known) or f" There are: {', '.join(sorted(known))}."
             warn(f"unknown exporter {name!r} is ignored.{hint}")
             continue
-        state = random.getstate()  # some libraries draw a number when they are imported, as `rich` does
         try:
-            factories[name] = known[name].load()
+            with random_state_kept():
+                factories[name] = known[name].load()
         except Exception as error:
             warn(f"exporter {name!r} could not be loaded: {describe(error)}")
-        random.setstate(state)
     return factories if factories or "json" in names else find_exporters(["json"])
 
 

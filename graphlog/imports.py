@@ -1,10 +1,11 @@
-"""Runs a callback once a module has been imported, without importing it early."""
+"""Importing without side effects: waiting for a module, and loading one unnoticed."""
 
 from __future__ import annotations
 
 import contextlib
+import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -43,6 +44,17 @@ class _Loader:
 
 
 _FINDER = _Finder()
+
+
+@contextlib.contextmanager
+def random_state_kept() -> Iterator[None]:
+    """For importing libraries: some draw a number as they load, as `rich` does under structlog."""
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        if random.getstate() != state:
+            random.setstate(state)
 
 
 def when_imported(name: str, callback: Callable[[], None]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 from graphlog import autoload, hub, registry
@@ -36,11 +37,18 @@ def _method(level: str) -> Callable[..., None]:
     return log
 
 
+@cache
+def _structlog_pipeline() -> Callable[..., Any]:
+    from graphlog.imports import random_state_kept
+
+    with random_state_kept():
+        from graphlog.user_events import structlog_logger
+    return structlog_logger
+
+
 def _deliver(logger: ArtifactLogger, level: str, event: object, args: tuple[object, ...], fields: Any) -> None:
     try:
-        from graphlog.user_events import structlog_logger
-
-        bound = structlog_logger(logger._name, logger._artifact, logger._context)
+        bound = _structlog_pipeline()(logger._name, logger._artifact, logger._context)
         getattr(bound, level)(fields.pop("event", event), *args, **fields)
     except Exception as error:
         hub.report_fault(f"logger {logger._name}", f"an event of {logger._name} was dropped: {describe(error)}")

@@ -71,7 +71,7 @@ class Recording:
         if artifact not in self._artifacts:
             return
         lock = self._lock
-        if not lock.acquire(True, _LOCK_SECONDS):
+        if not (lock.acquire(False) or lock.acquire(True, _LOCK_SECONDS)):
             return self._lose("a blocked exporter", len(events))
         try:
             if self._busy:  # an exporter, a signal handler or a finalizer logged in the middle of a write

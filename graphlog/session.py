@@ -98,7 +98,7 @@ def stop(*, quietly: bool = False) -> None:
             say(_closing_line(recording))
         elif _began_here and not quietly and not os.path.exists(recording.folder) and not is_agent:
             which = "" if launch.launcher_rank() is None else f" on rank {launch.launcher_rank()}"
-            say(f"0 events: nothing was traced or logged{which}, so no log was written")
+            say(f"0 events: nothing was recorded{which}, so no log was written")
 
 
 def _closing_line(recording: Recording) -> str:

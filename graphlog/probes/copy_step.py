@@ -124,7 +124,7 @@ def _verdict(step: _Step, graph: Traced, node: Any, fields: Event) -> tuple[Even
         written = [*filter(meta.__contains__, _STACKS)]
         event["fields"] = [*written, "custom"] if custom is not old_custom else written
         event["overwritten"] = {} if before is _BARE else _overwritten(event, old_labels, old_modules)
-        if from_donor:
+        if donor is not None and from_donor:
             inside = _name_donor(event, donor, node, graph).inside
             if inside and evidence and evidence.owner and inside.get(donor.name) is evidence.owner:
                 event["in_function"] = True

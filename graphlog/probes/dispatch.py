@@ -14,7 +14,7 @@ from graphlog.probes.timeline import counter
 _thread = graphs.thread
 _is_grad_enabled = torch.is_grad_enabled
 _kinds: dict[int, str] = {}
-_operators = []  # so that their ids stay theirs
+_operators: list[object] = []  # so that their ids stay theirs
 
 
 def _kind_of(op: Any) -> str:

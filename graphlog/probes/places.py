@@ -56,9 +56,9 @@ def module_path(recorded: str) -> str:
 
 
 @lru_cache(maxsize=8192)
-def _static_place(module: Any, stack_trace: str | None) -> Place:
+def _static_place(module: Any, stack_trace: str | None) -> Event:
     """Many nodes share an entry of `nn_module_stack` and a stack trace. The result is shared too: do not change it."""
-    place: Place = {}
+    place: Event = {}
     if module:
         path, kind = module if type(module) is tuple else ("", module)
         if path := module_path(path):

@@ -46,7 +46,7 @@ _Token = tuple[Traced, spans.Span | None, list[Window]]
 def _start(tracer: Any, *args: object, **kwargs: object) -> _Token:
     parent = owners.current_graph()
     graph = Traced(graphs.purpose_of(tracer, parent), parent)
-    graph.tracing = Tracing(tracer, parent and parent.tracing)
+    graph.tracing = Tracing(tracer, parent.tracing if parent else None)
     if parent and parent.tracing:
         owners.settle(parent, parent.tracing)
     graph.start()

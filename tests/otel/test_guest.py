@@ -21,7 +21,7 @@ def test_json_alone_imports_nothing_of_opentelemetry_yet_a_replay_nests_under_tr
 
 def test_it_sets_no_provider_and_leaves_random_alone(tmp_path, collector):
     source = f"""
-import random, structlog
+import random
 random.seed(0)
 before = random.getstate()
 {HELLO}
