@@ -56,3 +56,8 @@ def swapped(place: Located, sources: Sequence[Located]) -> list[str]:
         for key, value in users_labels(place.get("custom")).items()
         if (values := [labels[key] for labels in theirs if key in labels]) and value not in values
     ]
+
+
+def module_family(module: str) -> str:
+    """`layers.*.mlp` for `layers.3.mlp`."""
+    return ".".join("*" if part.isdecimal() else part for part in module.split("."))

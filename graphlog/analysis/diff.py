@@ -17,7 +17,7 @@ from graphlog.analysis.rules.passes import describe_aspects
 from graphlog.attributions import Located, sources_of
 from graphlog.events import Event, verdict_of
 
-_INDUCTORS = frozenset({"inductor", "post_grad"})
+_INDUCTORS = frozenset({"inductor", "post_grad", "user"})  # a watched pass may be one of its custom ones
 _GENERATED = ("<eval_with_key>", "fx_generated_")
 _MISSED = {"no_forward_match": "no donor", "gradient_accumulation": "taken for accumulation"}
 

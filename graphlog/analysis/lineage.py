@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from graphlog.analysis import wording
 from graphlog.analysis.model import Node, Unit
 from graphlog.analysis.rules.passes import describe_aspects, describe_pass, describe_relative, describe_replaced
-from graphlog.attributions import ASPECTS
+from graphlog.attributions import ASPECTS, module_family
 from graphlog.events import Event
 
 Line = tuple[str, str]  # a topic, and what there is to say about it
@@ -122,8 +122,8 @@ def future(unit: Unit, node: Node) -> Iterator[Line]:
 
 
 def describe_kernel(nodes: list[Node]) -> Iterator[str]:
-    """Where the nodes of a kernel come from, the largest share first."""
-    places = Counter(wording.place(node.last) for node in nodes)
+    """Where the nodes of a kernel come from, the largest share first. Layers that share it read as one."""
+    places = Counter(wording.place({**n.last, "module": module_family(n.last.get("module", ""))}) for n in nodes)
     yield f"In {nodes[0].graph.id} the kernel holds {wording.plural(len(nodes), 'node')}:"
     yield from (f"  {count:>4}  {place}" for place, count in places.most_common(_MAX_STEPS))
     if len(places) > _MAX_STEPS:

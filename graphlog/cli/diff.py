@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from graphlog.analysis import diff, wording
 from graphlog.analysis.diff import Difference, Side
 from graphlog.analysis.files import LogError
+from graphlog.attributions import module_family
 from graphlog.cli import common
 from graphlog.notices import printable, say
 
@@ -126,7 +127,7 @@ def _changes(found: list[Difference]) -> Iterator[str]:
     """32 layers that changed alike read as one entry, and so do the ops of a line."""
     alike: dict[tuple[str, str, str], dict[str, tuple[dict[str, int], dict[str, None]]]] = {}
     for spot, left, right in found:
-        family = re.sub(r"(?<![^.])\d+(?![^.])", "*", spot.module)
+        family = module_family(spot.module)
         for sign, states in (("-", left), ("+", right)):
             for state, count in states:
                 ops, modules = alike.setdefault((spot.stage, family, sign), {}).setdefault(state, ({}, {}))

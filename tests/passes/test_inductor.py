@@ -100,7 +100,7 @@ def by_pass(findings, name):
 def test_every_node_that_reaches_inductor_bare_is_accounted_for(compiled):
     _, logs, real, findings = compiled
     bare = {name for graph in real["lowered"] for name, job in graph.items() if job is None}
-    assert len(bare) > 3
+    assert bare > {"copy_", "sigmoid_default"}
     lost = {found["node"] for found in findings if found["rule"] == "lost-in-pass"}
     assert lost == bare - {found["node"] for found in findings if found["rule"] == "gradient-accumulation"}
     assert len({(found["graph"], found["node"]) for found in findings}) == len(findings)
@@ -125,6 +125,9 @@ def test_the_last_stage_counts_what_inductor_lowered(compiled):
     ],
 )
 def test_the_pass_that_lost_a_label_is_named(compiled, name, job, replaced):
+    if name == "fuse_seed_creation_pass" and compiled[2]["lowered"][0]["inductor_seeds_default"] == job:
+        assert not by_pass(compiled[3], name)  # newer versions of PyTorch label the seeds
+        return
     found = by_pass(compiled[3], name)[0]
     assert (found["rule"], found["severity"], found["owner"]["custom"]) == ("lost-in-pass", "warning", {"job": job})
     assert re.search(rf"(takes the place of|stands for) {replaced}", found["message"])
@@ -174,7 +177,7 @@ def test_a_cache_hit_is_not_a_clean_compile_and_fresh_sees_past_it(cached, induc
         caches = [inductor["TORCHINDUCTOR_CACHE_DIR"] / name for name in ("aotautograd", "fxgraph")]
         return {file: file.read_bytes() for cache in caches for file in cache.rglob("*") if file.is_file()}
 
-    assert succeeded(python(cached, "train.py", "b", GRAPHLOG="passes", GRAPHLOG_DIR="hit", **inductor)).strip() == "1"
+    assert succeeded(python(cached, "train.py", "a", GRAPHLOG="passes", GRAPHLOG_DIR="hit", **inductor)).strip() == "1"
     done = cli("check", cached / "hit")
     assert done.returncode == 3
     assert "compile 0/0 had a cache hit (AOTAutograd)" in done.stdout
@@ -182,7 +185,7 @@ def test_a_cache_hit_is_not_a_clean_compile_and_fresh_sees_past_it(cached, induc
     assert "cache hit" in cli("label", "stage", cached / "hit").stdout
 
     before = kept()
-    command = ["-m", "graphlog", "run", "--fresh", "-a", "passes", "--dir", "fresh", "train.py", "b"]
+    command = ["-m", "graphlog", "run", "--fresh", "-a", "passes", "--dir", "fresh", "train.py", "a"]
     assert succeeded(python(cached, *command, **inductor)).strip() == "0"
     assert kept() == before != {}
     done = cli("check", cached / "fresh")
@@ -203,7 +206,9 @@ def test_an_fx_graph_hit_hides_the_passes(cached, inductor):
 
 def test_a_hit_beside_a_traced_compile_is_named(tmp_path, inductor):
     source = textwrap.dedent(CACHED).replace("3, 3", "5, 5")
-    assert succeeded(script(tmp_path, source, "a", "b", GRAPHLOG="annotation", **inductor)).strip() == "1"
+    # On 2.10 and 2.13 the second compile is a hit too, although its label differs.
+    hits = int(succeeded(script(tmp_path, source, "a", "b", "b", GRAPHLOG="annotation", **inductor)))
+    assert len(named(read_log(tmp_path), "cache.hit", cache="aot_autograd")) == hits >= 1
     done = cli("check", tmp_path / "graphlog-runs", "--json")
     assert done.returncode == 0
     assert {"compile_id": "0/0", "cache": "aot_autograd", "ranks": [0]} in json.loads(done.stdout)["cache_hits"]

@@ -146,6 +146,8 @@ def _swapped(event: Event, last: Event) -> Verdict | None:
     sources = sources_of(event)
     if "replaced_count" in event or not swapped(event, sources) or not swapped(last, sources):
         return None
+    if "owner" in event and not swapped(event, [event["owner"]]):
+        return None  # the pass corrected it
     had = f"it had {wording.place(event['before'])}" if "before" in event else f"it replaced {describe_replaced(event)}"
     message = f"{describe_pass(event)} gave {event['node']} {wording.labels(event.get('custom'))}; {had}"
     return Verdict(SWAPPED, "warning", message, event["pass"], _owner(event), event)
