@@ -39,17 +39,18 @@ MODEL = """
         with annotate({"job": "pick"}):
             return noisy[0].tanh() * 2
 
-    lowered, run = [], torch._inductor.graph.GraphLowering.run
+    lowered, lineless, run = [], [], torch._inductor.graph.GraphLowering.run
     def spy(self, *args):
         nodes = [n for n in self.module.graph.nodes if n.op == "call_function"]
         lowered.append({n.name: n.meta.get("custom", {}).get("job") for n in nodes})
+        lineless.extend(n.name for n in nodes if not n.stack_trace)
         return run(self, *args)
     torch._inductor.graph.GraphLowering.run = spy
 
     torch.manual_seed(0)
     x = torch.randn(4, 4, requires_grad=True)
     _, code = run_and_get_code(lambda: torch.compile(model)(x, torch.randn(4, 4)).sum().backward())
-    print(json.dumps({"lowered": lowered, "code": code, "grad": x.grad.tolist()}))
+    print(json.dumps({"lowered": lowered, "lineless": lineless, "code": code, "grad": x.grad.tolist()}))
 """
 
 CACHED = """
@@ -99,7 +100,7 @@ def by_pass(findings, name):
 
 def test_every_node_that_reaches_inductor_bare_is_accounted_for(compiled):
     _, logs, real, findings = compiled
-    bare = {name for graph in real["lowered"] for name, job in graph.items() if job is None}
+    bare = {name for graph in real["lowered"] for name, job in graph.items() if job is None} | {*real["lineless"]}
     assert bare > {"copy_", "sigmoid_default"}
     lost = {found["node"] for found in findings if found["rule"] == "lost-in-pass"}
     assert lost == bare - {found["node"] for found in findings if found["rule"] == "gradient-accumulation"}
