@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # The oldest torch on the oldest Python, the one we develop on, and the newest on the newest.
 MATRIX ?= 2.10.0:python3.10 2.13.0:python3.11 2.16.0:python3.13
 
-.PHONY: demo test lint docs bench test-versions
+.PHONY: demo test lint docs bench bench-all test-versions
 
 demo: $(VENV)/.runs
 	@$(BIN)/graphlog run examples/demo.py
@@ -25,6 +25,12 @@ docs: $(VENV)/.runs
 bench: $(VENV)/.tests
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/footprint.py
+
+# These take long: the `passes` artifact under Inductor, OpenTelemetry delivery, and reading large logs.
+bench-all: bench
+	$(BIN)/python benchmarks/passes.py
+	$(BIN)/python benchmarks/otel_delivery.py
+	$(BIN)/python benchmarks/scale.py
 
 test-versions:
 	@failed=; for pair in $(MATRIX); do \

@@ -45,7 +45,9 @@ def generated() -> dict[Path, str]:
     for name, parts in sections().items():
         text = (DOCS / name).read_text()
         for part, content in parts.items():
-            before, _, after = re.split(rf"(?s)(?<=<!-- generated: {part} -->\n)(.*?)(?=<!-- end -->)", text, maxsplit=1)
+            before, _, after = re.split(
+                rf"(?s)(?<=<!-- generated: {part} -->\n)(.*?)(?=<!-- end -->)", text, maxsplit=1
+            )
             text = f"{before}{content}\n{after}"
         files[DOCS / name] = text
     return files

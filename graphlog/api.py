@@ -23,6 +23,15 @@ def _joined(artifacts: Sequence[Words]) -> list[str]:
     return [word for item in artifacts for word in ([item] if isinstance(item, str) else item)]
 
 
+@contextmanager
+def _without_stale_code() -> Iterator[None]:
+    """When repair goes on or off, what Dynamo compiled before must not answer."""
+    before = session.is_repairing()
+    yield
+    if session.is_repairing() != before and (dynamo := sys.modules.get("torch._dynamo")):
+        dynamo.reset_code_caches()
+
+
 def enable(*artifacts: Words, **settings: object) -> None:
     """Starts recording to the exporters, in place of a recording that is already on.
 
@@ -33,12 +42,14 @@ def enable(*artifacts: Words, **settings: object) -> None:
     loaded = session.load_settings(arguments, os.environ)
     if not loaded.artifacts and not arguments["artifacts"]:
         loaded = session.load_settings({**arguments, "artifacts": "1"}, os.environ)
-    session.start(loaded)
+    with _without_stale_code():
+        session.start(loaded)
 
 
 def disable() -> None:
     """Ends the recording that `enable` or the environment started, and restores PyTorch."""
-    session.stop()
+    with _without_stale_code():
+        session.stop()
 
 
 class Capture:
@@ -94,18 +105,13 @@ def repairing() -> Iterator[None]:
 
     Dynamo's compiled code is dropped on the way in and out, so that neither kind of compile answers for the other.
     """
-
-    def switch(change: int) -> None:
-        before = session.is_repairing()
-        session.request_repair(change)
-        if session.is_repairing() != before and (dynamo := sys.modules.get("torch._dynamo")):
-            dynamo.reset_code_caches()
-
-    switch(+1)
+    with _without_stale_code():
+        session.request_repair(+1)
     try:
         yield
     finally:
-        switch(-1)
+        with _without_stale_code():
+            session.request_repair(-1)
 
 
 def repair(graph_module: Any) -> list[Event]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import Any
 
 from graphlog.events import Event
 
@@ -36,7 +37,11 @@ def event_filter(events: Sequence[str], modules: Sequence[str]) -> Callable[[Eve
     def passes(event: Event) -> bool:
         if not name_passes(event["event"]):
             return False
-        # The owner comes first: a node that lost its module is the very one that the user is looking for.
-        return "node" not in event or module_passes(event.get("owner", {}).get("module") or event.get("module", ""))
+        if "node" not in event:
+            return True
+        # A node that lost its module is the very one that the user is looking for.
+        places: list[Mapping[str, Any]] = [event.get("owner", {}), event, event.get("before", {})]
+        places += event.get("replaced", ())
+        return module_passes(next((place["module"] for place in places if "module" in place), ""))
 
     return passes

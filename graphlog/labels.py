@@ -24,6 +24,20 @@ def users_labels(custom: Mapping[Any, Any] | None) -> dict[Any, Any]:
     return labels
 
 
+def same(one: Any, other: Any, depth: int = 6) -> bool:
+    """Whether two live label values are surely equal. `==` is used on plain data only: it could run tensor code."""
+    if one is other:
+        return True
+    kind = type(one)
+    if kind is not type(other) or not depth:
+        return False
+    if kind is dict:
+        return same([*one], [*other], depth - 1) and same([*one.values()], [*other.values()], depth)
+    if kind is list or kind is tuple:
+        return len(one) == len(other) and all(same(a, b, depth - 1) for a, b in zip(one, other, strict=True))
+    return kind in (str, int, float, bytes) and one == other
+
+
 def rightful(
     has: Mapping[Any, Any] | None,
     owners: Mapping[Any, Any] | None,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +10,7 @@ from graphlog.analysis import wording
 from graphlog.analysis.coverage import Coverage
 from graphlog.analysis.findings import SEVERITIES, Group
 from graphlog.analysis.rules import RULES
+from graphlog.attributions import module_family
 from graphlog.notices import printable
 
 Paint = Callable[[str, str], str]  # text and the name of a style
@@ -78,7 +78,7 @@ def _modules(modules: list[str]) -> str:
     """32 layers read as `layers.*.rope (32 modules)`."""
     families: dict[str, list[str]] = {}
     for module in modules:
-        families.setdefault(re.sub(r"(?<![^.])\d+(?![^.])", "*", module), []).append(module)
+        families.setdefault(module_family(module), []).append(module)
     return wording.some([f"{name} ({len(same)} modules)" if same[1:] else same[0] for name, same in families.items()])
 
 

@@ -79,12 +79,19 @@ class Group:
                 sample[value] = None
 
 
+Cause = tuple[int, str, int, str, str]
+
+
+def cause(found: Finding) -> Cause:
+    """What the findings of one group share. It sorts errors first, then in the order of the source."""
+    where = found.get("file", ""), found.get("line", 0)
+    return SEVERITIES.index(found["severity"]), *where, found["rule"], found.get("pass", "")
+
+
 def grouped(findings: Iterable[Finding]) -> list[Group]:
-    """Errors first, then in the order of the source."""
-    groups: dict[tuple[int, str, int, str, str], Group] = {}
+    groups: dict[Cause, Group] = {}
     for found in findings:
-        where = found.get("file", ""), found.get("line", 0)
-        key = (SEVERITIES.index(found["severity"]), *where, found["rule"], found.get("pass", ""))
+        key = cause(found)
         if key not in groups:
             groups[key] = Group(found)
         groups[key].add(found)

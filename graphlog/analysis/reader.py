@@ -152,7 +152,8 @@ class _Damage:
         self.file = file
         self.torn = self.foreign = 0
         self.cut_short = False
-        self.example = b""
+        self.reformatted = False
+        self.example = ""
 
     def salvage(self, block: bytes, decode: Decode) -> list[Any]:
         batch = []
@@ -162,8 +163,9 @@ class _Damage:
             try:
                 batch += decode(line)
                 continue
-            except UNREADABLE:
+            except UNREADABLE as error:
                 self._refuse_if_newer(line)
+                fault = str(error) if isinstance(error, msgspec.ValidationError) else ""
             # grep puts a file name in front, and cat joins a torn line to the next file's first.
             starts = [match.start() for match in _LINE_START.finditer(line)]
             for start in [start for start in starts if start][:8]:
@@ -174,11 +176,13 @@ class _Damage:
                 except UNREADABLE:
                     continue
             else:
+                if line == b"[" or (line == b"{" and block.count(b'\n  "v": ') > 1):
+                    self.reformatted = True
                 if line.startswith(b'{"v":'[: len(line)]) and not _is_json(line):
                     self.torn += 1
                 else:
                     self.foreign += 1
-                    self.example = self.example or line[:60]
+                    self.example = self.example or f"{line[:60].decode(errors='replace')!r}{fault and f' ({fault})'}"
         return batch
 
     def _refuse_if_newer(self, line: bytes) -> None:
@@ -191,12 +195,15 @@ class _Damage:
 
     def messages(self) -> list[str]:
         messages = []
+        if self.reformatted and self.torn:
+            messages.append(
+                "a log has one object a line, and this looks indented or like an array; `jq -c` undoes that"
+            )
         if self.torn:
             messages.append(f"skipped {self.torn:,} torn line{'s' * (self.torn > 1)}")
         if self.foreign:
-            example = self.example.decode(errors="replace")
             lines = "line that is" if self.foreign == 1 else "lines that are"
-            messages.append(f"skipped {self.foreign:,} foreign {lines} no valid graphlog event, such as {example!r}")
+            messages.append(f"skipped {self.foreign:,} foreign {lines} no valid graphlog event, such as {self.example}")
         if self.cut_short:
             messages.append("the compressed data ends early; what came before was read")
         return messages

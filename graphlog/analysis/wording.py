@@ -6,11 +6,13 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from graphlog.labels import users_labels
 
 Located = Mapping[str, Any]  # a Place, or an event or finding with its fields
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def plural(count: int, noun: str) -> str:
@@ -18,14 +20,18 @@ def plural(count: int, noun: str) -> str:
 
 
 def labels(custom: Mapping[str, Any] | None) -> str:
-    pairs = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in users_labels(custom).items()]
+    pairs = [f"{key}={_as_json(value)}" for key, value in users_labels(custom).items()]
     return "{" + ", ".join(pair if len(pair) <= 120 else pair[:119] + "…" for pair in pairs) + "}" if pairs else ""
 
 
 def short_path(file: str) -> str:
     """Relative to the working folder or to site-packages, where the file is in either."""
-    inside_package = re.split(r"(?:site|dist)-packages[/\\]", file)[-1]
-    return inside_package.removeprefix(os.getcwd() + os.sep)
+    return _inside_package(file).removeprefix(os.getcwd() + os.sep)
+
+
+@lru_cache(maxsize=1024)
+def _inside_package(file: str) -> str:
+    return re.split(r"(?:site|dist)-packages[/\\]", file)[-1]
 
 
 def line_of(place: Located) -> str:

@@ -19,11 +19,13 @@ _NO_NUMBER = 2**63  # AccumulateGrad's is the largest there is
 class Running:
     """An autograd node in a backward that is being traced into `graph`."""
 
-    __slots__ = ("done", "fields", "graph", "is_leaf", "owner", "plain", "role")
+    __slots__ = ("done", "fields", "graph", "is_leaf", "owner", "plain", "reruns", "role")
 
     def __init__(self, graph: Traced, role: str, fields: Event, owner: Owner | None) -> None:
         self.graph, self.role, self.fields, self.owner = graph, role, fields, owner
         self.is_leaf = "grad_fn_seq_nr" not in fields
+        # A reentrant checkpoint's node, in PyTorch and in the libraries that have their own, runs the forward again.
+        self.reruns = "CheckpointFunction" in fields["grad_fn"]
         self.done = False
         self.plain: Evidence | None = None  # shared by its FX nodes that have no labels of their own
 

@@ -1,4 +1,4 @@
-"""Keeps repaired and unrepaired compiles apart in PyTorch's caches, whose keys ignore labels."""
+"""Keeps repaired and unrepaired compiles apart in PyTorch's caches, whose keys know nothing of repair."""
 
 from __future__ import annotations
 

@@ -21,8 +21,8 @@ _STACKS = ("fwd_nn_module_stack", "fwd_source_fn_stack")
 _BATCH = 256
 _BARE = (_ABSENT, _ABSENT, None, None)
 
-# Repair's way in: called with the joint module once the verdicts are out.
-afterwards: Callable[[Any], None] | None = None
+# Repair's way in: called with the joint module and the donors by number once the verdicts are out.
+afterwards: Callable[[Any, dict[int, Any]], None] | None = None
 
 
 class _Step:
@@ -86,7 +86,7 @@ def _finish(step: _Step, error: BaseException | None) -> None:
         last = step.fields | {"event": "copy.finished", "counts": counts}
         hub.finish(last | {"error": clean_text(describe(error))} if error else last, step.span)
     if afterwards and not error:
-        afterwards(step.joint)
+        afterwards(step.joint, step.donors or {})
 
 
 def _live_nodes(graph: Any) -> set[Any]:
@@ -126,6 +126,8 @@ def _verdict(step: _Step, graph: Traced, node: Any, fields: Event) -> tuple[Even
         event["overwritten"] = {} if before is _BARE else _overwritten(event, old_labels, old_modules)
         if donor is not None and from_donor:
             inside = _name_donor(event, donor, node, graph).inside
+            if evidence and evidence.owner and event.get("custom") != evidence.owner.place.get("custom"):
+                event["owner"] = evidence.owner.as_of_now(donor.meta.get("custom"), event.get("custom"))
             if inside and evidence and evidence.owner and inside.get(donor.name) is evidence.owner:
                 event["in_function"] = True
         return event, "copied"

@@ -32,6 +32,13 @@ class Owner:
             self.place["file"], self.place["line"] = line
         return self
 
+    def as_of_now(self, live: Any, recorded: dict[str, Any] | None) -> Place:
+        """`place`, for a node that took the labels `live`. An object among them may have changed since the forward."""
+        if not live or not recorded or not self.custom:
+            return self.place
+        shared = [key for key, value in self.custom.items() if key in recorded and live.get(key, self) is value]
+        return {**self.place, "custom": self.place["custom"] | {key: recorded[key] for key in shared}}
+
     def with_labels(self, labels: dict[Any, Any]) -> Owner:
         if not labels:
             return self

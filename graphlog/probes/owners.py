@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import traceback as fx_traceback
 
-from graphlog.labels import is_users, users_labels
+from graphlog.labels import is_users, same, users_labels
 from graphlog.probes import graphs, state
 from graphlog.probes.backward import Backward, Running, current_autograd_node, roots_of, running
 from graphlog.probes.evidence import Evidence, Owner
@@ -18,7 +18,6 @@ from graphlog.probes.graphs import Traced
 from graphlog.probes.patching import Patch, hide_from_dynamo
 from graphlog.probes.places import caller
 from graphlog.probes.timeline import Source, Tracing, counter
-from graphlog.values import clean
 
 _thread = graphs.thread
 _NOTHING: dict[Any, Any] = {}
@@ -64,13 +63,18 @@ def owner_now(graph: Traced, tracing: Tracing) -> Owner | None:
     """The owner of an autograd node made at this moment, which may be in the middle of a backward."""
     entry, source = running_in(graph) if running else None, tracing.source
     if entry and entry.role == "backward" and not (source and source.under is entry):
-        return entry.owner and entry.owner.with_labels(state.labels_written_under(entry))
+        written = state.labels_written_under(entry)
+        if entry.reruns:
+            return _recomputed(tracing, None, entry.owner, written)
+        return entry.owner and entry.owner.with_labels(written)
     if source and source.owner:
         return source.owner
     runs = source.node if source else caller("trace")
     if evidence := source.evidence if source else _inherited(graph, runs):
         return evidence.owner and evidence.owner.with_labels(evidence.written)
     owner = _forward_place(tracing, runs)
+    if runs is None and not owner.place:
+        return None  # AOTAutograd's own work, such as taking aliased inputs out of their common base
     if source and not tracing.tracer.module_stack and not tracing.modules:
         source.owner = owner  # until the labels change
     return owner
@@ -92,7 +96,9 @@ def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -
         if entry is None:
             if source and not (source.evidence or source.under or graph.parent):
                 return None
-        elif entry.plain and not (entry.done or source or tracing.recomputing or "custom" in node.meta):
+        elif entry.plain and not (
+            entry.done or entry.is_leaf or source or tracing.recomputing or "custom" in node.meta
+        ):
             graph.evidence[node.name] = entry.plain
             return entry.plain
 
@@ -133,16 +139,20 @@ def _from_engine(tracing: Tracing, node: Any, entry: Running) -> Evidence:
     if entry.done or (entry.is_leaf and not source and not caller("_engine_run_backward")):
         return Evidence("accumulation", None, _NOTHING, [], entry.fields)
     has = node.meta.get("custom")
-    if not has and not tracing.recomputing:
+    recomputes = tracing.recomputing or entry.reruns
+    if not has and not recomputes:
         entry.plain = entry.plain or Evidence(entry.role, entry.owner, _NOTHING, [], entry.fields)
         return entry.plain
 
     role, owner, written = entry.role, entry.owner, state.labels_written_under(entry)
-    if tracing.recomputing:
-        role, owner, written = "recompute", _recomputed(tracing, source, written), _NOTHING
+    if recomputes:
+        call = tracing.recomputing[-1] if tracing.recomputing else entry.owner
+        role, owner, written = "recompute", _recomputed(tracing, source, call, written), _NOTHING
     elif source:  # Dynamo traced this backward() or hook at its call, so the call's labels are mixed with its own
         owners = owner.custom if owner else _NOTHING
-        written = {k: v for k, v in users_labels(has).items() if k not in owners or clean(v) != clean(owners[k])}
+        written = {k: v for k, v in users_labels(has).items() if k not in owners or not same(v, owners[k])}
+    if has and same(has.get("phase"), "backward"):
+        written = written | {"phase": "backward"}  # set around a backward call; PyTorch's remat pass looks for it
     return Evidence(role, owner, written, _others(node, owner, written), entry.fields)
 
 
@@ -152,13 +162,14 @@ def _others(node: Any, owner: Owner | None, written: dict[Any, Any]) -> list[Any
     return [key for key in node.meta.get("custom") or () if is_users(key) and key not in written and key not in owners]
 
 
-def _recomputed(tracing: Tracing, source: Source | None, written: dict[Any, Any]) -> Owner | None:
+def _recomputed(tracing: Tracing, source: Source | None, call: Owner | None, written: dict[Any, Any]) -> Owner | None:
     """checkpoint() runs forward code again, but without the labels and modules that were around its call."""
-    here, call = _forward_place(tracing, source and source.node), tracing.recomputing[-1]
+    here = _forward_place(tracing, source and source.node)
     if source or call is None:
         return here if source else None
     owner = Owner(call.custom | written, here.module_stack or call.module_stack, call.source_fn_stack, None)
     owner.modules_from = here.modules_from
+    owner.place = call.place | owner.place if not here.module_stack else owner.place
     return owner.at(caller("_engine_run_backward"))
 
 
@@ -222,13 +233,22 @@ def _enter_module(tracer: Any, module: Any, *args: object, **kwargs: object) -> 
     if id(module) not in tracing.module_names:
         if tracing.modules:
             return None  # not a submodule: its work counts as its caller's
-        for name, child in module.named_modules():
-            tracing.module_names.setdefault(id(child), name)
+        _name_modules(module, tracing.module_names)
     path = key = tracing.module_names[id(module)]
     while key in tracing.modules:
         key += "@"
     tracing.modules[key] = (path, type(module))
     return tracing, key
+
+
+def _name_modules(root: Any, names: dict[int, str]) -> None:
+    """A second, unrelated outermost module gets a name such as `Linear#2`, so that paths do not collide."""
+    paths = {id(child): path for path, child in root.named_modules()}
+    if names and paths.keys().isdisjoint(names):
+        roots = {name.partition(".")[0] for name in names.values() if "#" in name}
+        prefix = f"{type(root).__name__}#{len(roots) + 2}"
+        paths = {key: f"{prefix}.{path}".rstrip(".") for key, path in paths.items()}
+    names.update(paths)
 
 
 def _leave_module(token: tuple[Tracing, str], error: BaseException | None) -> None:

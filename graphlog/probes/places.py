@@ -28,6 +28,8 @@ _ASSIGNED = re.compile(r"\s*(\w+)\s*[:=]")
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _SUBSCRIPT = re.compile(r"""(?:\._modules)?\[(?:'([^']*)'|"([^"]*)"|(-?\d+))\]""")
 _GETATTR = re.compile(r"getattr\(([^()]*), '([^']*)'\)")
+# How Dynamo reaches a module through a wrapper that has replaced its forward.
+_WRAPPED_FORWARD = re.compile(r"\.forward(?:\.(?:__closure__\.\d+\.cell_contents|__wrapped__|func))*\.__self__")
 _ROOTS = ("L.self", "L.fn", "L.args.0", "L", "G")
 _targets: dict[int, tuple[object, str]] = {}
 _nodes_by_name: weakref.WeakKeyDictionary[Any, Mapping[str, Any]] = weakref.WeakKeyDictionary()
@@ -49,6 +51,7 @@ def module_path(recorded: str) -> str:
     while changed:
         path, changed = _GETATTR.subn(r"\1.\2", path)
     path = _SUBSCRIPT.sub(lambda match: "." + (match[1] or match[2] or match[3] or ""), path)
+    path = _WRAPPED_FORWARD.sub("", path)
     if recorded.startswith(("L[", "G[", "getattr(")):
         root = next((root for root in _ROOTS if path == root or path.startswith(root + ".")), "")
         path = path[len(root) :].lstrip(".")

@@ -6,18 +6,17 @@ from typing import Any
 
 from graphlog import hub, spans
 from graphlog.events import Event
-from graphlog.labels import is_users, rightful, users_labels
+from graphlog.labels import is_users, rightful, same, users_labels
 from graphlog.notices import warn
 from graphlog.probes import cache_keys, graphs
 from graphlog.probes.evidence import Evidence, Owner
 from graphlog.probes.places import about, place_of
-from graphlog.values import clean_labels
 
 
-def repair_joint(joint: Any) -> None:
+def repair_joint(joint: Any, donors: dict[int, Any]) -> None:
     if graphs.of_graph(joint.graph).purpose != "pattern":
         cache_keys.note_repaired_compile()
-        _repair(joint)
+        _repair(joint, donors)
 
 
 def repair_whole_step(graph_module: Any) -> list[Event]:
@@ -25,28 +24,20 @@ def repair_whole_step(graph_module: Any) -> list[Event]:
     if traced is None or traced.purpose == "untraced":
         warn("repair() changed nothing: trace the graph under graphlog.repairing(), and pass it, not a copy")
         return []
-    return _repair(graph_module)
+    return _repair(graph_module, {})
 
 
-def _repair(graph_module: Any) -> list[Event]:
-    every_graph = list(graphs.with_subgraphs(graph_module))
+def _repair(graph_module: Any, donors: dict[int, Any]) -> list[Event]:
     root = graphs.of_graph(graph_module.graph)
-    # A Function's forward() may label its first op in order to label its backward. PyTorch honours that.
-    first_ops = {
-        id(owner): node
-        for _, graph in every_graph
-        if (inside := graphs.of_graph(graph).inside)
-        for node in graph.nodes
-        if (owner := inside.get(node.name))
-    }
     events = []
-    for path, graph in every_graph:
+    for path, graph in graphs.with_subgraphs(graph_module):
         traced = graphs.of_graph(graph)
         for node in graph.nodes if traced.evidence else ():
             evidence = traced.evidence.get(node.name)
             if evidence is None or evidence.role not in ("backward", "recompute"):
                 continue
-            if not (changes := _corrections(node.meta, evidence, first_ops.get(id(evidence.owner)), root)):
+            donor = donors.get(node.meta.get("seq_nr")) if "fwd_nn_module_stack" in node.meta else None
+            if not (changes := _corrections(node.meta, evidence, donor, root)):
                 continue
             before = place_of(node.meta)
             node.meta.update(changes)
@@ -59,21 +50,20 @@ def _repair(graph_module: Any) -> list[Event]:
     return events
 
 
-def _corrections(meta: dict[str, Any], evidence: Evidence, first_op: Any, root: graphs.Traced) -> dict[str, Any]:
+def _corrections(meta: dict[str, Any], evidence: Evidence, donor: Any, root: graphs.Traced) -> dict[str, Any]:
     owner = evidence.owner
     if owner is None:
         return {}
     changes: dict[str, Any] = {}
-    has = meta.get("custom") or {}
-    copied_from_inside = (
-        first_op is not None
-        and "fwd_nn_module_stack" in meta
-        and meta["fwd_nn_module_stack"] is first_op.meta.get("nn_module_stack")
-    )
-    kept = [*evidence.kept, *(first_op.meta.get("custom") or () if copied_from_inside else ())]
-    labels = rightful(has, owner.custom, evidence.written, kept)
-    if clean_labels(labels) != clean_labels(users_labels(has)):  # comparing the values could run tensor code
-        changes["custom"] = {key: value for key, value in has.items() if not is_users(key)} | labels
+    # A Function's forward() may label its first op in order to label its backward. PyTorch honours that.
+    copied_from_inside = donor is not None and graphs.of_graph(donor.graph).inside.get(donor.name) is owner
+    donated = (donor is not None and donor.meta.get("custom")) or {}
+    # The node holds deep copies of the donor's values, and only the originals can be told from other objects.
+    has = {key: donated.get(key, value) for key, value in (meta.get("custom") or {}).items()}
+    kept = [key for key in has if key not in donated or key in evidence.kept or copied_from_inside]
+    labels, mine = rightful(has, owner.custom, evidence.written, kept), users_labels(has)
+    if labels.keys() != mine.keys() or not all(same(value, mine[key]) for key, value in labels.items()):
+        changes["custom"] = {key: value for key, value in meta.get("custom", {}).items() if not is_users(key)} | labels
     if copied_from_inside or (evidence.role == "recompute" and meta.get("nn_module_stack")):
         return changes
 

@@ -10,7 +10,7 @@ from typing import Any
 from graphlog.analysis import check_text, summary, wording
 from graphlog.analysis.check import Check
 from graphlog.analysis.files import LogError
-from graphlog.analysis.findings import Finding, Group, grouped
+from graphlog.analysis.findings import Finding, Group, cause, grouped
 from graphlog.analysis.model import Unit
 from graphlog.analysis.reader import Log
 from graphlog.analysis.rules import RULES
@@ -107,10 +107,6 @@ def _finding(group: Group, many_ranks: bool) -> dict[str, Any]:
 
 def _numbered(findings: Iterable[Finding], groups: list[Group]) -> GroupNumbers:
     """Each finding's place among `groups`."""
-
-    def cause(found: Finding) -> tuple[object, ...]:
-        return tuple(found.get(key) for key in ("severity", "rule", "file", "line", "pass"))
-
     numbers = {cause(group.first): number for number, group in enumerate(groups)}
     result: GroupNumbers = defaultdict(dict)
     for found in findings:

@@ -58,7 +58,7 @@ def traced_function():
         (programs.parallel_loss, "div", "orphan-backward", "error", "no forward node", {"part": "loss"}),
         (programs.label_of_another_thread, "log", "leaked-state", "error", "'loader'", None),
         (programs.after_a_failed_backward, "", "leaked-state", "error", "the trace of make_fx-", None),
-        (programs.after_a_failed_backward, "neg", "false-accumulation", "error", "outside any backward", None),
+        (programs.after_a_failed_backward, "neg_1", "false-accumulation", "error", "outside any backward", None),
         (programs.branches, "tanh", "unlabelled-recompute", "error", "recomputed", {"side": "positive"}),
         (hooked, "clamp", "false-accumulation", "error", "tagged as gradient accumulation", {"region": 0}),
         (traced_function, "neg", "untagged-backward", "error", "not tagged as backward", {}),
@@ -127,6 +127,12 @@ def test_an_excerpt_of_a_right_run_has_no_errors_and_is_called_partial(right, tm
     (excerpt := tmp_path / "excerpt.jsonl").write_text("\n".join(lines))
     done = cli("check", excerpt)
     assert (done.returncode, "excerpt" in done.stdout, "error[" in done.stdout) == (3, True, False)
+
+
+def test_a_log_without_its_copies_is_not_taken_for_a_run_without_a_copy_step(right, tmp_path):
+    filtered = write_log(tmp_path / "x.jsonl", [e for e in events_of(right) if e["event"] != "meta.copied"])
+    assert {f["severity"] for f in findings(filtered)} == {"note"}
+    assert cli("check", filtered).returncode == 3
 
 
 def test_an_excerpt_of_a_wrong_run_shows_what_it_holds(wrong, tmp_path):

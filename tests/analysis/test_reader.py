@@ -67,11 +67,13 @@ def test_a_cut_gzip_gives_what_it_has(wrong, tmp_path):
     [
         (b'{"v":2,"event":"x","artifact":"y"}\n', "format version 2"),
         (b"import torch\n", "no graphlog event"),
+        (b'[\n{"v":1,"event":"x"},\n{"v":1,"event":"y"}\n]', "`jq -c`"),
+        (b'{"v":"1","event":"x"}\n', "at `$.v`"),
         (b"\x89PNG\r\n\x1a\n\0\0", "no graphlog event"),
         (b"[" * 100_000, "no graphlog event"),
         (gzip.compress(b"x" * 40 * 2**20), "over 16 MiB"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_what_is_no_log_gets_a_clear_message(tmp_path, data, says):
     (tmp_path / "file").write_bytes(data)
@@ -100,7 +102,7 @@ def test_the_commands_never_import_torch(wrong, tmp_path):
 
 
 def test_a_version_1_log_opens_whole():
-    """This file was written by the first release. It must never be recorded again."""
+    """A recording of the demo in the first format, with its folders renamed. It must never be recorded again."""
     log = ROOT / "tests/analysis/version-1.jsonl.gz"
     summary = json.loads(cli("summary", log, "--json").stdout)
     assert (summary["events"], summary["unreadable"]) == (len(gzip.decompress(log.read_bytes()).splitlines()), [])

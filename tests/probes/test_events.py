@@ -13,7 +13,7 @@ from torch.fx.traceback import annotate, preserve_node_meta
 import graphlog
 import programs
 from graphlog.events import KINDS, Event, verdict_of
-from graphlog.probes import nodes
+from graphlog.probes import nodes, places
 from programs import param, step
 from support import ROOT, named, warnings_in
 
@@ -55,6 +55,22 @@ def test_accumulation_is_tagged_and_skipped():
     events = record(programs.fan_out)
     assert [e["node"] for e in named(events, "gradient_acc.tagged")] == ["add"]
     assert [e["role"] for e in named(events, "meta.skipped", reason="gradient_accumulation")] == ["accumulation"]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "path"),
+    [
+        ("L['self']", ""),
+        ("L['self'].layers[0].mlp", "layers.0.mlp"),
+        ("L['self']._modules['layers']._modules['0']", "layers.0"),
+        ("getattr(getattr(L['self'], 'a'), '0').b", "a.0.b"),
+        ("L['args'][0].h.1.forward.__closure__[0].cell_contents.__self__.mlp", "h.1.mlp"),
+        ("G['model'].head", "model.head"),
+        ("L.encoder", "L.encoder"),
+    ],
+)
+def test_a_module_path_reads_as_named_modules_gives_it(recorded, path):
+    assert places.module_path(recorded) == path
 
 
 def test_a_duplicate_names_the_node_that_won():

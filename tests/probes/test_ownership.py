@@ -135,6 +135,47 @@ def test_a_whole_step_has_modules_although_make_fx_keeps_none():
     assert list(node.meta["fwd_nn_module_stack"].values())[-1] == ("1.0", "torch.nn.modules.activation.Tanh")
 
 
+def whole_step(loss_of, *inputs):
+    def train(*inputs):
+        loss_of(*inputs).sum().backward()
+        return [tensor.grad for tensor in inputs]
+
+    with graphlog.capture() as run, preserve_node_meta():
+        make_fx(train)(*inputs)
+    return run
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_in_a_whole_step_keeps_the_inner_module_and_line(reentrant):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.block = nn.Sequential(nn.Sigmoid(), programs.Patcher())
+
+        def forward(self, x):
+            return checkpoint(lambda t: self.block[1](self.block[0](t) * 2, t[0]), x, use_reentrant=reentrant)
+
+    found = errors(whole_step(Net(), param(2, 2)))["tanh_backward"]
+    assert (found["owner"]["module"], found["text"]) == ("block.1", "hidden[:1] = patch.tanh()")
+
+
+def test_two_models_in_one_step_do_not_share_paths():
+    first, second = nn.Sequential(nn.Tanh()), nn.Sequential(nn.Sigmoid())
+    found = errors(whole_step(lambda x: second(first(x)), param(2)))
+    assert [found[f"{op}_backward"]["owner"]["module"] for op in ("tanh", "sigmoid")] == ["0", "Sequential#2.0"]
+
+
+def test_a_hook_on_a_leaf_is_not_confused_with_adding_to_its_grad():
+    x = param(2)
+    x.grad = torch.ones(2)
+    x.register_hook(lambda grad: grad.abs())
+    events = whole_step(torch.sin, x).events
+    assert [named(events, "seq_nr.assigned", node=name)[0]["role"] for name in ("abs_1", "add_")] == [
+        "backward",
+        "accumulation",
+    ]
+
+
 def _body(t):
     with annotate({"in": "body"}):
         return t.tanh()

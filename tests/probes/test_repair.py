@@ -1,8 +1,12 @@
+import contextlib
+
 import pytest
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import aot_function
 from torch._functorch.partitioners import default_partition
-from torch.fx.traceback import annotate
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.traceback import annotate, preserve_node_meta
 
 import graphlog
 import programs
@@ -58,7 +62,17 @@ def test_pytorchs_own_keys_are_left_alone():
         assert joint_meta(model, param(2))["new_empty_strided"]["custom"] == {"stage": 1}
 
 
-def test_dynamos_cache_does_not_answer_across_the_switch():
+@contextlib.contextmanager
+def enabled_with_repair():
+    graphlog.enable("0", repair=True)
+    try:
+        yield
+    finally:
+        graphlog.disable()
+
+
+@pytest.mark.parametrize("repairing", [graphlog.repairing, enabled_with_repair])
+def test_dynamos_cache_does_not_answer_across_the_switch(repairing):
     labels = []
 
     def backward(graph, inputs):
@@ -73,7 +87,7 @@ def test_dynamos_cache_does_not_answer_across_the_switch():
         return x
 
     model(param(2)).sum().backward()
-    with graphlog.repairing():
+    with repairing():
         model(param(2)).sum().backward()
     model(param(2)).sum().backward()
     assert labels == [{None}, {1}, {None}]
@@ -118,6 +132,67 @@ def test_a_whole_step_is_repaired_once_even_after_later_traces():
     assert {f["severity"] for f in run.findings()} == {"note"}
     assert "repaired" in run.why("sigmoid_backward")
     assert graphlog.repair(graph) == []
+
+
+def test_a_whole_step_keeps_labels_that_nothing_proves_wrong():
+    def train(x):
+        with annotate({"stage": 0, "phase": "forward"}):
+            loss = x.sin().sum()
+        with annotate({"phase": "backward", "microbatch": 2}):
+            return torch.autograd.grad(loss, x)
+
+    with graphlog.repairing(), preserve_node_meta():
+        graph = make_fx(train)(param(2))
+    (cos,) = graph.graph.find_nodes(op="call_function", target=torch.ops.aten.cos.default)
+    cos.meta["custom"]["bucket"] = 3
+    graphlog.repair(graph)
+    assert cos.meta["custom"] == {"stage": 0, "phase": "backward", "microbatch": 2, "bucket": 3}
+
+
+class Opaque:
+    def __init__(self, number):
+        self._number = number
+
+
+def traced_joint(model):
+    joints = []
+
+    def partition(joint, inputs, **options):
+        joints.append({node.name: node.meta.get("custom") for node in joint.graph.nodes})
+        return default_partition(joint, inputs, **options)
+
+    aot_function(model, lambda graph, _: graph, partition_fn=partition)(param(3))
+    return joints[0]
+
+
+def test_labels_that_look_alike_in_the_log_are_still_told_apart():
+    stages = Opaque(0), Opaque(1)
+
+    def model(x):
+        with annotate({"stage": stages[0]}):
+            x = x.clone()
+            head = x[:2]
+            x.mul_(2)
+        with annotate({"stage": stages[1]}):
+            return head.exp()
+
+    with graphlog.repairing():
+        assert traced_joint(model)["slice_backward"]["stage"] is stages[0]
+
+
+def test_a_label_that_changes_during_the_trace_is_not_wrong():
+    counter = Opaque(0)
+
+    def model(x):
+        with annotate({"counter": counter}):
+            x = x.sin()
+        counter.calls = getattr(counter, "calls", 0) + 1
+        return x
+
+    with graphlog.capture() as run, graphlog.repairing():
+        traced_joint(model)
+    assert named(run.events, "meta.copied")
+    assert (run.findings(), named(run.events, "meta.repaired")) == ([], [])
 
 
 def test_the_pipeline_example_is_wrong_without_repair_and_right_with_it(tmp_path):

@@ -45,7 +45,7 @@ def describe_donor(donor: Node) -> str:
 def _would_be_donors(subject: Subject) -> list[Node] | None:
     """Where no copy step ran but the numbers are autograd's own, whom a copy by number would pick from."""
     graph = subject.node.graph
-    if subject.verdict or subject.made.get("source") != "grad_fn" or "seq_nr" not in subject.made or not graph.root:
+    if not subject.is_whole_step or subject.made.get("source") != "grad_fn" or not graph.root:
         return None
     finished = subject.unit.graphs[graph.root].finished or {}
     if len(subject.unit.graphs[graph.root].nodes) < finished.get("node_count", 0):
@@ -190,7 +190,7 @@ def _wrong_donor(subject: Subject) -> Judgement:
     "Trace under graphlog.repairing(), and call graphlog.repair() on the graph.",
 )  # fmt: skip
 def _no_copy_step(subject: Subject) -> Judgement:
-    if subject.verdict or subject.repaired or subject.role != "backward" or not subject.node.made:
+    if not subject.is_whole_step or subject.repaired or subject.role != "backward" or not subject.node.made:
         return None
     source = subject.made.get("source")
     if source in (None, "grad_fn", "replay_node"):

@@ -82,6 +82,12 @@ class Subject:
             self.line_is_wrong = (now["line"], now.get("file")) != (owner["line"], owner.get("file"))
 
     @property
+    def is_whole_step(self) -> bool:
+        """No copy step ran on it. In a joint graph, a missing verdict only means that the log is not whole."""
+        root = self.unit.graphs.get(self.node.graph.root or "")
+        return not self.verdict and root is not None and root.purpose == "make_fx"
+
+    @property
     def is_misattributed(self) -> bool:
         return self.labels_are_wrong or self.module_is_wrong
 
