@@ -18,6 +18,9 @@ from torch._functorch._aot_autograd.graph_capture_wrappers import set_partitione
 from torch._functorch._aot_autograd.logging_utils import setup_stacktrace_preservation_hooks
 from torch.fx.traceback import annotate
 
+import graphlog
+from graphlog.probes import patching, table
+
 
 class Stopwatch:
     """Adds up the time inside the functions that it wraps, less its own cost."""
@@ -52,9 +55,7 @@ class Stopwatch:
 
 def time_graphlog(watch: Stopwatch, export: str) -> float:
     """Times every hook and turns graphlog on. Returns the cost of the wrapper that calls a hook."""
-    import graphlog
-    from graphlog.probes import patching, table
-
+    graphlog.disable()
     for patches in table.ALL.values():
         for patch in patches.patches:
             for name in ("before", "after", "failed", "finish", "adjust"):
@@ -71,6 +72,13 @@ def time_graphlog(watch: Stopwatch, export: str) -> float:
     bare = cost()
     patching.PatchSet([patching.Patch(__name__, "idle", after=lambda call, result: None)]).apply()
     return cost() - bare
+
+
+def time_torch_logs(watch: Stopwatch) -> float:
+    for module in ("torch.fx.proxy", "torch._functorch._aot_autograd.utils") if os.environ.get("TORCH_LOGS") else ():
+        logger = logging.getLogger(f"{module}.__annotation")
+        logger.debug = watch.wrap(logger.debug)
+    return 0.0
 
 
 def idle(*args: object) -> None:
@@ -150,14 +158,12 @@ def main() -> None:
 
     torch.fx.proxy.TracerBase.create_node = counting
     if sys.argv[1:]:
-        per_call = time_graphlog(watch, sys.argv[1])
-    elif os.environ.get("TORCH_LOGS"):
-        for module in ("torch.fx.proxy", "torch._functorch._aot_autograd.utils"):
-            logger = logging.getLogger(f"{module}.__annotation")
-            logger.debug = watch.wrap(logger.debug)
+        graphlog.enable("annotation", export=sys.argv[1])
 
     ids = torch.randint(0, 128, (2, 16))
     for line in sys.stdin:
+        if line.strip() == "warm-up":  # the loop comes before this, and so runs without a stopwatch
+            per_call = time_graphlog(watch, sys.argv[1]) if sys.argv[1:] else time_torch_logs(watch)
         is_loop = line.strip() == "loop"
         model = None if is_loop else build(line.strip())
         torch._dynamo.reset()

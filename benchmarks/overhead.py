@@ -18,7 +18,7 @@ import threading
 from pathlib import Path
 
 WORKER = Path(__file__).with_name("compile_worker.py")
-WORKLOADS = ("loop", "gpt2", "llama")
+WORKLOADS = (("loop", "loop", 3), ("gpt2", "warm-up", 1), ("llama", None, 1))
 
 
 class Collector(http.server.BaseHTTPRequestHandler):
@@ -79,10 +79,10 @@ def main() -> None:
             for mode, (args, env) in modes(Path(scratch), server.server_port).items()
             if mode == "off" or mode in chosen or not chosen
         }  # fmt: skip
-        for worker in workers.values():
-            ask(worker, "warm-up")
-        for workload in WORKLOADS:
-            turns = [{mode: ask(worker, workload) for mode, worker in workers.items()} for _ in range(rounds)]
+        for workload, warm_up, repeats in WORKLOADS:
+            for worker in workers.values() if warm_up else ():
+                ask(worker, warm_up)
+            turns = [{mode: ask(worker, workload) for mode, worker in workers.items()} for _ in range(rounds * repeats)]
             report(workload, {mode: [turn[mode] for turn in turns] for mode in workers})
         for worker in workers.values():
             worker.communicate()

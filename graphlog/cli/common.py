@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import json
 import os
 import shutil
@@ -47,8 +46,6 @@ def painter(stream: TextIO) -> Paint:
 def opened(paths: Sequence[str]) -> Iterator[Log]:
     """Shows progress on a terminal while the log is read, and afterwards says what could not be read."""
     with ExitStack() as stack:
-        stack.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(100_000)  # a graph's objects live and die together, so collecting often only walks them again
         paths = paths or [settings.load({}, os.environ)[0].dir]
         log = Log.find([_spooled(path, stack) for path in paths])
         progress = _Progress(sum(file.stat().st_size for file in log.files))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 
 from graphlog.cli import common
 from graphlog.notices import say
@@ -18,7 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with common.opened(args.logs) as log:
-        size = page.write(log, args.output, args.rank, args.max_nodes)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)  # a graph's objects live and die together, so collecting often only walks them again
+    try:
+        with common.opened(args.logs) as log:
+            size = page.write(log, args.output, args.rank, args.max_nodes)
+    finally:
+        gc.set_threshold(*thresholds)
     say(f"wrote {args.output} ({size / 1000:,.0f} kB)")
     return 0

@@ -13,7 +13,7 @@ from graphlog.values import clean_labels
 class Owner:
     """A place in forward code: `place` for the log, and PyTorch's own objects for repair."""
 
-    __slots__ = ("custom", "module_stack", "place", "source_fn_stack", "modules_from")
+    __slots__ = ("custom", "module_stack", "modules_from", "place", "source_fn_stack")
 
     def __init__(self, custom: Any, module_stack: Any, source_fn_stack: Any, stack_trace: object) -> None:
         self.custom: dict[Any, Any] = users_labels(custom) if custom and type(custom) is dict else {}

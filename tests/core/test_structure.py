@@ -45,7 +45,8 @@ def test_the_top_level_imports_no_torch_and_no_exporter():
 
 
 def test_the_public_surface():
-    public = "Exporter RunInfo __version__ capture disable enable get_artifact_logger register_artifact repair repairing watch_pass"
+    public = """Exporter RunInfo __version__ capture disable enable get_artifact_logger register_artifact repair
+    repairing watch_pass"""
     assert sorted(graphlog.__all__) == public.split()
     assert all(callable(getattr(graphlog, name)) for name in graphlog.__all__ if name != "__version__")
 

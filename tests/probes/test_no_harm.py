@@ -145,7 +145,7 @@ def test_off_imports_no_dependency_and_patches_nothing(tmp_path):
         import graphlog
         graphlog.register_artifact("mine", "")
         graphlog.get_artifact_logger(__name__, "mine").bind(a=1).debug("unheard")
-        print([name for name in ("structlog", "msgspec", "opentelemetry", "duckdb", "graphlog.probes") if name in sys.modules])
+        print([m for m in ("structlog", "msgspec", "opentelemetry", "duckdb", "graphlog.probes") if m in sys.modules])
         print(hasattr(torch.fx.proxy.TracerBase.create_node, "__wrapped__"))
         """,
     )
