@@ -4,6 +4,8 @@ import sys
 import pytest
 from hypothesis import settings
 
+from graphlog import registry
+
 pytest_plugins = ["pytester"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -15,7 +17,8 @@ for name in [name for name in os.environ if name.startswith(("GRAPHLOG", "OTEL_"
 
 
 @pytest.fixture(autouse=True)
-def fresh_state():
+def fresh_state(monkeypatch):
+    monkeypatch.setattr(registry, "artifacts", dict(registry.artifacts))
     yield
     if notices := sys.modules.get("graphlog.notices"):
         notices._warned.clear()

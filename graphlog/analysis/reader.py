@@ -165,7 +165,7 @@ class _Damage:
                 continue
             except UNREADABLE as error:
                 self._refuse_if_newer(line)
-                fault = str(error) if isinstance(error, msgspec.ValidationError) else ""
+                fault = str(error).replace("$[0]", "$") if isinstance(error, msgspec.ValidationError) else ""
             # grep puts a file name in front, and cat joins a torn line to the next file's first.
             starts = [match.start() for match in _LINE_START.finditer(line)]
             for start in [start for start in starts if start][:8]:

@@ -42,8 +42,7 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 
 
 @pytest.mark.parametrize("page", ["getting-started.md", "repair.md", "extending.md"])
-def test_the_python_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.setattr("graphlog.registry.artifacts", dict(sys.modules["graphlog.registry"].artifacts))
+def test_the_python_examples_run(page, tmp_path):
     assert blocks(page, "python")
     for index, code in enumerate(blocks(page, "python")):
         (file := tmp_path / f"example_{index}.py").write_text(code)

@@ -6,15 +6,13 @@ import structlog
 import torch
 
 import graphlog
-from graphlog import registry
 from support import named, warnings_in
 
 
 @pytest.fixture
 def log():
     graphlog.register_artifact("bucketing", "How collectives are grouped", off_by_default=True)
-    yield graphlog.get_artifact_logger("my.module", "bucketing")
-    del registry.artifacts["bucketing"]
+    return graphlog.get_artifact_logger("my.module", "bucketing")
 
 
 def test_an_event_takes_the_same_route_with_its_compile(log):
