@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from graphlog.notices import warn
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 recordings: tuple[Recording, ...] = ()
 enabled: set[str] = set()  # changed in place: loggers hold on to it
+# The way for `annotation`'s lines about nodes, which come by the thousand. They are built on `events.BLANK` and
+# given away, so that a recording which is alone can complete them in place.
+emit_nodes: Callable[[list[Event], Span], None]
 
 
 def add(recording: Recording) -> None:
@@ -30,9 +33,11 @@ def remove(recording: Recording) -> None:
 
 
 def refresh() -> None:
+    global emit_nodes
     wanted = {name for recording in recordings for name in recording.select_artifacts()}
     enabled.update(wanted)
     enabled.intersection_update(wanted)
+    emit_nodes = recordings[0].take if len(recordings) == 1 and "annotation" in wanted else emit
 
 
 def emit(events: Sequence[Event], span: Span | None, artifact: str = "annotation") -> None:
@@ -64,3 +69,6 @@ def in_compile(event: Event) -> Event:
     if guards and (compile_id := guards.CompileContext.current_compile_id()) is not None:
         event["compile_id"] = str(compile_id)
     return event
+
+
+refresh()

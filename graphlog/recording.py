@@ -7,12 +7,12 @@ import os
 import platform
 import sys
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
+from time import monotonic, time_ns
 from typing import Literal
 
 from graphlog import launch, parent_span, registry
-from graphlog.events import FORMAT_VERSION, Event
+from graphlog.events import BLANK, Event
 from graphlog.exporting import CLOSE_SECONDS, Factory, Outlet, RunInfo, open_outlet
 from graphlog.filters import event_filter
 from graphlog.masking import masked_command
@@ -23,6 +23,7 @@ from graphlog.values import clean, clean_text
 from graphlog.version import __version__
 
 _LOCK_SECONDS = 10
+_Edge = Literal["open", "close", None]  # whether a line, which then comes alone, opens or closes its span
 
 
 class Recording:
@@ -65,54 +66,56 @@ class Recording:
         self._artifacts = chosen | {"run"}
         return chosen
 
-    def emit(
-        self, events: Sequence[Event], artifact: str, span: Span | None, edge: Literal["open", "close", None] = None
-    ) -> None:
-        if artifact not in self._artifacts:
-            return
+    def emit(self, events: Sequence[Event], artifact: str, span: Span | None, edge: _Edge = None) -> None:
+        if artifact in self._artifacts:
+            self.take([BLANK | event for event in events], span, artifact, edge)
+
+    def take(self, lines: list[Event], span: Span | None, artifact: str = "annotation", edge: _Edge = None) -> None:
+        """`emit` for lines of an artifact that is on, which are built on `BLANK` and are ours to complete."""
         lock = self._lock
         if not (lock.acquire(False) or lock.acquire(True, _LOCK_SECONDS)):
-            return self._lose("a blocked exporter", len(events))
+            return self._lose("a blocked exporter", len(lines))
         try:
             if self._busy:  # an exporter, a signal handler or a finalizer logged in the middle of a write
-                return self._lose("logging from within a write", len(events))
-            self._busy = True
+                return self._lose("logging from within a write", len(lines))
             try:
+                self._busy = True
                 if not self._closed and (envelope := self._envelope or self._open()):
-                    self._write(envelope, events, artifact, span, edge)
+                    self._write(envelope, lines, artifact, span, edge)
             finally:
                 self._busy = False
         finally:
             lock.release()
 
-    def _write(
-        self, envelope: Event, events: Sequence[Event], artifact: str, span: Span | None, edge: str | None
-    ) -> None:
-        envelope["ts"] = time.time_ns() // 1000
+    def _write(self, envelope: Event, lines: list[Event], artifact: str, span: Span | None, edge: _Edge) -> None:
+        if self._passes and artifact != "run":
+            count, lines = len(lines), [*filter(self._passes, lines)]
+            self._filtered += count - len(lines)
+        if not lines:
+            return
+        envelope["ts"] = time_ns() // 1000
         envelope["artifact"] = artifact
-        passes, counts, placer = self._passes, self.counts, self._placer
-        lines = []
-        for event in events:
-            if passes and artifact != "run" and not passes(event):
-                self._filtered += 1
-                continue
-            line = envelope | event
-            if edge is None:
-                placer.place(line, span)
-            elif span is None:
-                line["span_id"] = placer.root_id
-            elif edge == "close":
-                placer.close(line, span)
-            else:
-                placer.open(line, span)
-                if line["event"] == "compile.started" and (current := parent_span.of_application()):
-                    line["link"] = current.traceparent
+        counts = self.counts
+        for line in lines:
+            line |= envelope
             name = line["event"]
             counts[name] = counts.get(name, 0) + 1
-            lines.append(line)
-        if lines:
-            for outlet in self.outlets:
-                outlet.export(lines)
+        if edge:
+            self._place_edge(lines[0], span, edge)
+        else:
+            self._placer.place(lines, span)
+        for outlet in self.outlets:
+            outlet.export(lines)
+
+    def _place_edge(self, line: Event, span: Span | None, edge: _Edge) -> None:
+        if span is None:
+            line["span_id"] = self._placer.root_id
+        elif edge == "close":
+            self._placer.close(line, span)
+        else:
+            self._placer.open(line, span)
+            if line["event"] == "compile.started" and (current := parent_span.of_application()):
+                line["link"] = current.traceparent
 
     def _lose(self, where: str, count: int) -> None:
         self._lost[where] = self._lost.get(where, 0) + count
@@ -133,12 +136,11 @@ class Recording:
         parent = parent_span.of_application() or self._span_at_start or parent_span.of_environment()
         info = RunInfo(self.run, rank, os.getpid(), clean_text(platform.node()), self.folder, self.settings)
         self.outlets = [open_outlet(name, factory, info) for name, factory in self._factories.items()]
-        # The empty fields fix the order in which a line reads.
-        envelope: Event = {"v": FORMAT_VERSION, "ts": 0, "event": "", "artifact": "", "run": self.run, "rank": rank}
-        envelope |= {"pid": info.pid, "trace_id": parent.trace_id if parent else trace_id_of(self.run)}
+        envelope: Event = {"run": self.run, "rank": rank, "pid": info.pid}
+        envelope["trace_id"] = parent.trace_id if parent else trace_id_of(self.run)
         self._envelope = envelope
-        self._write(envelope, [self._started(info, parent)], "run", None, "open")
-        faults: list[Event] = [{"event": "probe.failed", "message": clean_text(m)} for m in self._faults.values()]
+        self._write(envelope, [BLANK | self._started(info, parent)], "run", None, "open")
+        faults = [BLANK | {"event": "probe.failed", "message": clean_text(m)} for m in self._faults.values()]
         self._write(envelope, faults, "run", None, None)
         if self.on_open:
             self.on_open()
@@ -167,7 +169,7 @@ class Recording:
         return event
 
     def close(self) -> None:
-        deadline = time.monotonic() + CLOSE_SECONDS
+        deadline = monotonic() + CLOSE_SECONDS
         if not self._lock.acquire(True, CLOSE_SECONDS):
             return warn("an exporter is blocked, so the log is left without its last line")
         try:
@@ -180,7 +182,7 @@ class Recording:
             last["filtered"] = self._filtered
             if lost:
                 last["dropped_by"] = lost
-            self._write(self._envelope, [last], "run", None, "close")
+            self._write(self._envelope, [BLANK | last], "run", None, "close")
         finally:
             self._lock.release()
         for outlet in self.outlets:

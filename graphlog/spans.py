@@ -10,6 +10,7 @@ import hashlib
 import itertools
 import os
 import threading
+from collections.abc import Iterable
 
 from graphlog.events import Event
 
@@ -88,20 +89,21 @@ class Placer:
             line["span_id"] = cursor.span_id
             cursor.room = cursor.group_room = 0  # the span may be sent now, so what comes later needs a new group
         else:
-            self.place(line, span)
+            self.place([line], span)
 
-    def place(self, line: Event, span: Span | None) -> None:
+    def place(self, lines: Iterable[Event], span: Span | None) -> None:
         cursor = (span and span.cursors.get(self)) or self._cursor(span)
-        if "node" in line:
-            module = line.get("module", "")
-        elif cursor.room:
-            cursor.room -= 1
-            line["span_id"] = cursor.span_id
-            return
-        else:
-            module = cursor.module or ""
-        if module != cursor.module or not cursor.group_room:
-            cursor.module, cursor.group, cursor.group_room = module, ids.take(), MAX_EVENTS
-        cursor.group_room -= 1
-        line["span_id"] = cursor.group
-        line["parent_span_id"] = cursor.span_id
+        for line in lines:
+            if "node" in line:
+                module = line.get("module", "")
+            elif cursor.room:
+                cursor.room -= 1
+                line["span_id"] = cursor.span_id
+                continue
+            else:
+                module = cursor.module or ""
+            if module != cursor.module or not cursor.group_room:
+                cursor.module, cursor.group, cursor.group_room = module, ids.take(), MAX_EVENTS
+            cursor.group_room -= 1
+            line["span_id"] = cursor.group
+            line["parent_span_id"] = cursor.span_id

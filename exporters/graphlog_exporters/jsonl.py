@@ -24,6 +24,7 @@ class JsonLinesExporter:
         self._encode = msgspec.json.Encoder().encode_lines
         self._cap = info.settings.max_size or float("inf")
         self._size = 0
+        self._safe_size = 0.0  # up to which lines need no second look: the cap, from the first line to a stop
         self._stopped = False
         self._root: Event = {}
         os.makedirs(info.folder, exist_ok=True)
@@ -35,14 +36,15 @@ class JsonLinesExporter:
 
     def export(self, events: Sequence[Event]) -> None:
         data = self._encode(events)
-        if not self._stopped and self._root and self._size + len(data) <= self._cap:
+        if self._size + len(data) <= self._safe_size:
             self._append(data, len(events))
         else:
             for event in events:
                 self._export_near_a_limit(event)
 
     def _export_near_a_limit(self, event: Event) -> None:
-        self._root = self._root or event
+        if not self._root:
+            self._root, self._safe_size = event, self._cap
         data = self._encode([event])
         if event["event"] in ("run.started", "run.finished"):  # these say what is missing, so they pass the cap
             self._append(data, 1)
@@ -51,7 +53,7 @@ class JsonLinesExporter:
         elif self._size + len(data) <= self._cap:
             self._append(data, 1)
         else:
-            self._stopped = True
+            self._stopped, self._safe_size = True, 0
             self.dropped += 1
             message = f"the log reached GRAPHLOG_MAX_SIZE ({self._cap:,} bytes); later events are dropped and counted"
             warn(f"{self.destination}: {message}")
@@ -66,7 +68,7 @@ class JsonLinesExporter:
                 done += os.write(self._file, data[done:])
             self._size += done
         except OSError as error:
-            self._stopped = True
+            self._stopped, self._safe_size = True, 0
             self.dropped += count
             with contextlib.suppress(OSError):
                 os.ftruncate(self._file, self._size)  # leave no torn line behind

@@ -9,7 +9,7 @@ import torch
 from torch.fx import traceback as fx_traceback
 
 from graphlog.events import Event
-from graphlog.probes.evidence import Evidence, Owner
+from graphlog.probes.evidence import NOTHING, Evidence, Owner
 from graphlog.probes.graphs import Traced
 
 current_autograd_node = torch._C._current_autograd_node
@@ -27,11 +27,12 @@ class Running:
         # A reentrant checkpoint's node, in PyTorch and in the libraries that have their own, runs the forward again.
         self.reruns = "CheckpointFunction" in fields["grad_fn"]
         self.done = False
-        self.plain: Evidence | None = None  # shared by its FX nodes that have no labels of their own
+        # Shared by its FX nodes that have no labels of their own, until it is done.
+        self.plain = None if self.is_leaf or self.reruns else Evidence(role, owner, NOTHING, (), fields)
 
     def finish(self, grad_inputs: object, grad_outputs: object) -> None:
         """The last post-hook. What the engine traces from here to the next node is accumulation."""
-        self.done = True
+        self.done, self.plain = True, None
 
 
 running: dict[Any, Running] = {}
@@ -54,8 +55,6 @@ class Backward:
 
     def __init__(self, graph: Traced, roots: list[Any]) -> None:
         assert graph.tracing
-        self._hooks = []
-        self._shadowed: dict[Any, Running | None] = {}
         timeline = graph.tracing.timeline()
         # A gradient that the program itself asks for is, to AOTAutograd, a part of the forward.
         is_joints = fx_traceback.current_meta.get("partitioner_tag") == "is_backward"
@@ -63,23 +62,33 @@ class Backward:
         inner = graph.purpose in ("joint", "inference", "export") and not is_joints and not is_nested
         # Compiled autograd would trace our hooks into the user's graph.
         may_hook = not getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False)
-        while roots:
-            node = roots.pop()
-            if node is None or node in self._shadowed:
-                continue
-            self._shadowed[node] = running.get(node)
+        role = "inner_backward" if inner else "backward"
+        self._nodes, adders = _walk(roots)
+        self._shadowed = {node: running[node] for node in self._nodes if node in running} if running else {}
+        for node in self._nodes:
             fields = fields_of(node)
             owner = timeline.owner_of(node, fields["grad_fn"], fields.get("grad_fn_seq_nr", -1))
-            entry = running[node] = Running(graph, "inner_backward" if inner else "backward", fields, owner)
-            if may_hook and not entry.is_leaf:
-                self._hooks.append(node.register_hook(entry.finish))
-            roots += [edge[0] for edge in node.next_functions]
+            running[node] = Running(graph, role, fields, owner)
+        self._hooks = [node.register_hook(running[node].finish) for node in adders] if may_hook else []
 
     def end(self) -> None:
         for hook in self._hooks:
             hook.remove()
-        for node, shadowed in self._shadowed.items():
-            if shadowed:
-                running[node] = shadowed
-            else:
-                running.pop(node, None)
+        for node in self._nodes:
+            running.pop(node, None)
+        running.update(self._shadowed)
+
+
+def _walk(roots: list[Any]) -> tuple[list[Any], set[Any]]:
+    """The autograd nodes below `roots`, and those after which the engine may add, since they share a successor."""
+    first_feeder = dict.fromkeys(root for root in roots if root is not None)
+    nodes = list(first_feeder)
+    adders: set[Any] = set()
+    for node in nodes:
+        for fed, _ in node.next_functions:
+            if fed in first_feeder:
+                adders.update((node, first_feeder[fed]))
+            elif fed is not None:
+                first_feeder[fed] = node
+                nodes.append(fed)
+    return nodes, adders - {None}

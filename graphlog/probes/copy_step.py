@@ -69,7 +69,7 @@ def _finish(step: _Step, error: BaseException | None) -> None:
     try:
         for path, graph in graphs.with_subgraphs(step.joint) if hub.recordings else ():
             traced = graphs.of_graph(graph)
-            fields = traced.fields | step.fields | {"subgraph": clean_text(path)}
+            fields = traced.blank | step.fields | {"subgraph": clean_text(path)}
             live = _live_nodes(graph)
             events = []
             for node in graph.nodes:
@@ -79,9 +79,10 @@ def _finish(step: _Step, error: BaseException | None) -> None:
                 counts[verdict] = counts.get(verdict, 0) + 1
                 events.append(event)
                 if len(events) == _BATCH:
-                    hub.emit(events, step.span)
+                    hub.emit_nodes(events, step.span)
                     events = []
-            hub.emit(events, step.span)
+            if events:
+                hub.emit_nodes(events, step.span)
     finally:
         last = step.fields | {"event": "copy.finished", "counts": counts}
         hub.finish(last | {"error": clean_text(describe(error))} if error else last, step.span)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from graphlog.events import Event, Place
 from graphlog.labels import users_labels
-from graphlog.probes.places import attribution
+from graphlog.probes.places import NO_LINE, attribution, line_of
 from graphlog.values import clean_labels
+
+NOTHING: dict[Any, Any] = {}
 
 
 class Owner:
@@ -51,18 +54,20 @@ class Owner:
 class Evidence:
     """What was going on when a node was made during a backward. None of it comes from `seq_nr` or a tag."""
 
-    __slots__ = ("fields", "kept", "owner", "role", "written")
+    __slots__ = ("fields", "kept", "line", "owner", "role", "written")
 
     def __init__(
-        self, role: str, owner: Owner | None, written: dict[Any, Any], kept: list[Any], grad_fn: Event
+        self, role: str, owner: Owner | None, written: dict[Any, Any], kept: Sequence[Any], grad_fn: Event
     ) -> None:
         self.role = role
         self.owner = owner
         self.written = written
         self.kept = kept
         self.fields = fields = grad_fn | {"role": role}
+        self.line = NO_LINE
         if owner:
             fields["owner"] = owner.place
+            self.line = line_of(owner.place)
         if written:
             fields["written"] = clean_labels(written)
         if kept:

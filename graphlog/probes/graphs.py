@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import linecache
 import sys
@@ -14,15 +15,16 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from graphlog import hub, spans
-from graphlog.events import Event
+from graphlog.events import BLANK, Event, Place
 from graphlog.notices import describe
-from graphlog.probes.places import OWN_DIR, TORCH_DIR
+from graphlog.probes.places import NO_LINE, OWN_DIR, TORCH_DIR, Line, line_of
 from graphlog.values import clean_text
 
 if TYPE_CHECKING:
     from graphlog.probes.evidence import Evidence, Owner
     from graphlog.probes.timeline import Tracing
 
+threads: set[int] = set()  # all that have traced or set a label. With only one, nothing can leak between them
 _numbers = itertools.count()
 _CALLERS = {
     "aot_dispatch_autograd_graph": "joint",
@@ -45,11 +47,14 @@ class Traced:
         self.parent = parent
         self.quiet = purpose in _QUIET
         self.fields = hub.in_compile({"event": "", "graph": self.id, "purpose": purpose})
+        self.blank = BLANK | self.fields  # for `hub.emit_nodes`
+        self.refs: list[weakref.ref[Any]] = []  # they take it out of `known`
         self.span = spans.Span(spans.current.span)
         self.thread = threading.get_ident()
+        threads.add(self.thread)
         self.node_count = 0
         self.open = False
-        self.lines: set[tuple[str, int]] = parent.lines if parent else set()
+        self.lines: set[Line] = parent.lines if parent else {NO_LINE}  # those quoted so far
         self.tracing: Tracing | None = None  # while Tracer.trace runs
         self.evidence: dict[str, Evidence] = {}  # by node name, for nodes made during a backward
         self.inside: dict[str, Owner] = {}  # the first node of each autograd.Function's forward()
@@ -71,13 +76,16 @@ class Traced:
                 event["subgraphs"] = held
             hub.finish(event, self.span)
 
-    def quote(self, file: str, line: int) -> list[Event]:
-        """The text of a source line the first time it is named, so that the log reads well on another machine."""
-        if (file, line) in self.lines:
-            return []
-        self.lines.add((file, line))
-        text = clean_text(linecache.getline(file, line).strip(), 300)
-        return [self.fields | {"event": "source.seen", "file": file, "line": line, "text": text}] if text else []
+    def quote(self, *places: Place) -> list[Event]:
+        """The text of source lines the first time they are named, so that the log reads well on another machine."""
+        events = []
+        for place in places:
+            if (where := line_of(place)) not in self.lines:
+                self.lines.add(where)
+                if text := clean_text(linecache.getline(place["file"], place["line"]).strip(), 300):
+                    seen: Event = {"event": "source.seen", "file": place["file"], "line": place["line"], "text": text}
+                    events.append(self.blank | seen)
+        return events
 
 
 class _Thread(threading.local):
@@ -87,15 +95,18 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
-known: weakref.WeakKeyDictionary[Any, Traced] = weakref.WeakKeyDictionary()
+known: dict[int, Traced] = {}  # by the graph's id, which is much quicker than a WeakKeyDictionary
+
+
+def register(graph: Any, traced: Traced) -> Traced:
+    traced.refs.append(weakref.ref(graph, functools.partial(known.pop, id(graph))))
+    known[id(graph)] = traced
+    return traced
 
 
 def of_graph(graph: Any) -> Traced:
     """A graph that no tracer made, such as a copy, gets an id here."""
-    traced = known.get(graph)
-    if traced is None:
-        traced = known[graph] = Traced("untraced")
-    return traced
+    return known.get(id(graph)) or register(graph, Traced("untraced"))
 
 
 def of_tracer(tracer: Any) -> Traced:
@@ -104,7 +115,7 @@ def of_tracer(tracer: Any) -> Traced:
     if traces and (tracing := traces[-1].tracing) and tracing.tracer is tracer:
         traced = traces[-1]
     elif type(tracer).__name__ == "SubgraphTracer":
-        parent = known.get(tracer.parent.graph) if tracer.parent else None
+        parent = known.get(id(tracer.parent.graph)) if tracer.parent else None
         traced = Traced("dynamo_subgraph" if tracer.parent else "dynamo", parent)
         traced.start()
         if thread.dynamo_graphs:
@@ -115,8 +126,7 @@ def of_tracer(tracer: Any) -> Traced:
     else:
         is_pattern = torch.fx.traceback.has_preserved_node_meta() and purpose_of(tracer, None) == "pattern"
         traced = Traced("pattern" if is_pattern else "other")
-    known[tracer.graph] = traced
-    return traced
+    return register(tracer.graph, traced)
 
 
 def purpose_of(tracer: Any, parent: Traced | None) -> str:

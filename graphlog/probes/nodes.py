@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 import threading
+from collections.abc import Iterator
 from typing import Any, cast
 
 import torch
@@ -13,7 +13,7 @@ from graphlog import hub
 from graphlog.events import Event
 from graphlog.probes import graphs, owners, state
 from graphlog.probes.backward import current_autograd_node, fields_of, running
-from graphlog.probes.graphs import Traced
+from graphlog.probes.graphs import Traced, threads
 from graphlog.probes.patching import Patch
 from graphlog.probes.places import about, attribution, location
 from graphlog.probes.timeline import counter
@@ -22,7 +22,6 @@ from graphlog.values import clean_labels
 _INHERITABLE = frozenset({"stack_trace", "autograd_backward", *torch.fx.proxy._COPY_META_FIELDS})
 _is_preserving_seq_nr = getattr(fx_traceback, "_is_preserving_node_seq_nr", bool)  # not in 2.10
 _known = graphs.known
-_name_of = operator.attrgetter("name")
 
 
 class _Dynamo(threading.local):
@@ -36,86 +35,90 @@ _dynamo = _Dynamo()
 
 def _source_of(number: int, context: dict[str, Any], replayed: Any) -> str:
     """Which source PyTorch's order of precedence picks, checked against the number that the node really got."""
-    preserving = _is_preserving_seq_nr()
-    if replayed is not None and not preserving and "seq_nr" in replayed.meta:
-        source, offered = "replay_node", replayed.meta["seq_nr"]
-    elif context.get("in_grad_fn", 0) > 0:
-        source, offered = "grad_fn", context["grad_fn_seq_nr"][-1]
-    elif preserving:
-        source, offered = "preserved", context.get("seq_nr")
-    else:
-        source, offered = "counter", counter() - 1
-    return source if offered == number else "unknown"
+    if replayed is not None and not _is_preserving_seq_nr() and "seq_nr" in replayed.meta:
+        return "replay_node" if number == replayed.meta["seq_nr"] else "unknown"
+    if context.get("in_grad_fn", 0) > 0:
+        return "grad_fn" if number == context["grad_fn_seq_nr"][-1] else "unknown"
+    if _is_preserving_seq_nr():
+        return "preserved" if number == context.get("seq_nr") else "unknown"
+    return "counter" if number == counter() - 1 else "unknown"
 
 
 def _created(call: tuple[Any, ...], node: Any) -> None:
-    tracer = call[0]
-    graph = _known.get(tracer.graph) or graphs.of_tracer(tracer)
+    """Runs for every traced node, between long stretches of PyTorch's code: each step here costs."""
+    graph = _known.get(id(node.graph)) or graphs.of_tracer(call[0])
     graph.node_count += 1
     meta = node.meta
-    numbered = "seq_nr" in meta
-    if graph.quiet and not numbered:
-        return
-    if not graph.open and graph.quiet:
-        graph.start()
+    if graph.quiet:
+        if "seq_nr" not in meta:
+            return
+        if not graph.open:
+            graph.start()
 
     autograd_node = current_autograd_node()
-    entry = running.get(autograd_node) if autograd_node is not None else None
-    tracing, evidence = graph.tracing, None
-    if tracing:
-        evidence = owners.observe(graph, tracing, node, entry if entry and entry.graph is graph else None)
+    entry = running.get(autograd_node)
+    tracing = graph.tracing
+    evidence = tracing and owners.observe(graph, tracing, node, entry if entry and entry.graph is graph else None)
     if not hub.recordings:
         return  # repair alone is on
 
-    event = about(node, "node.created", graph.fields)
-    event["inputs"] = [*map(_name_of, node._input_nodes)]
+    event = about(node, "seq_nr.assigned", graph.blank)
+    event["inputs"] = [each.name for each in node._input_nodes]
     if tracing:
-        if tracing.source:
-            event["origin_graph"] = tracing.source.graph_id
-            event["origin_node"] = tracing.source.node.name
-            if "module_class" not in event and tracer.module_stack:
-                attribution(event, None, tracer.module_stack, None)
+        if source := tracing.source:
+            event["origin_graph"] = source.graph_id
+            event["origin_node"] = source.node.name
+            if "module_class" not in event and call[0].module_stack:
+                attribution(event, None, call[0].module_stack, None)
         elif tracing.previous_op and node.op not in ("placeholder", "output"):
             # Plain Python code: PyTorch adds the module a moment later or never, and the line likewise.
             place = {field: value for field, value in tracing.previous_op.place.items() if field != "custom"}
             event.update(cast(Event, {field: value for field, value in place.items() if field not in event}))
     if evidence:
         event |= evidence.fields
-    if autograd_node is not None:
+    if autograd_node is not None and not (entry and evidence and evidence is entry.plain):
         event |= entry.fields if entry else fields_of(autograd_node)
 
-    events = [event]
     context, replayed = fx_traceback.current_meta, fx_traceback.current_replay_node
-    if numbered:
-        event["event"] = "seq_nr.assigned"
-        event["source"] = _source_of(meta["seq_nr"], context, replayed)
-        event["inherited"] = [*filter(context.__contains__, filter(_INHERITABLE.__contains__, meta))]
-        if "seq_nr" not in event:
-            raise TypeError(f"{node.name} has a seq_nr that is no int")
-    if "is_gradient_acc" in meta:
-        events.append(_sibling(event, {"event": "gradient_acc.tagged"}))
-    if replayed is not None and "is_functional_regenerated" in meta:
-        events.append(_sibling(event, _regenerated(meta, context, replayed, event)))
-    if state.blocks and "custom" in event:
-        events += [_sibling(event, leak) for leak in state.foreign_labels(graph, event)]
-    if len(state.root_traces) > 1 and numbered and (thread := owners.foreign_source(graph)):
-        events.append(_sibling(event, {"event": "state.leaked", "what": "current_meta", "thread": thread}))
-
-    if tracing is None and _dynamo.waiting is not None and graph.purpose.startswith("dynamo"):
-        _dynamo.waiting.append((graph, node, events))
+    if "seq_nr" in meta:
+        event["source"] = _source_of(event["seq_nr"], context, replayed)
+        event["inherited"] = [field for field in meta if field in _INHERITABLE and field in context]
     else:
-        _emit(graph, events)
-        if tracing is None and node.op == "output":
-            graph.finish()
+        event["event"] = "node.created"
+    events = [event]
+    if replayed is not None or "is_gradient_acc" in meta or len(threads) > 1:
+        events += [_sibling(event, own) for own in _also(graph, meta, event)]
+
+    if tracing is None:
+        if _dynamo.waiting is not None and graph.purpose.startswith("dynamo"):
+            _dynamo.waiting.append((graph, node, events))
+        else:
+            _emit_untraced(graph, node, events)
+    elif (event.get("file"), event.get("line")) in graph.lines and (not evidence or evidence.line in graph.lines):
+        hub.emit_nodes(events, graph.span)
+    else:
+        hub.emit(graph.quote(event, event.get("owner", {})) + events, graph.span)
 
 
-def _emit(graph: Traced, events: list[Event]) -> None:
-    made = events[0]
-    if "file" in made and (made["file"], made["line"]) not in graph.lines:
-        events = graph.quote(made["file"], made["line"]) + events
-    if (owner := made.get("owner")) and "file" in owner and (owner["file"], owner["line"]) not in graph.lines:
-        events = graph.quote(owner["file"], owner["line"]) + events
-    hub.emit(events, graph.span)
+def _also(graph: Traced, meta: dict[str, Any], made: Event) -> Iterator[Event]:
+    """What else there is to say about a new node."""
+    if "is_gradient_acc" in meta:
+        yield {"event": "gradient_acc.tagged"}
+    if (replayed := fx_traceback.current_replay_node) is not None and "is_functional_regenerated" in meta:
+        yield _regenerated(meta, fx_traceback.current_meta, replayed, made)
+    if "custom" in made:
+        yield from state.foreign_labels(graph, made)
+    if "seq_nr" in made and (thread := state.foreign_source(graph)):
+        yield {"event": "state.leaked", "what": "current_meta", "thread": thread}
+
+
+def _emit_untraced(graph: Traced, node: Any, events: list[Event]) -> None:
+    """For a graph that is built outside Tracer.trace, and so ends with its output."""
+    if quotes := graph.quote(events[0]):
+        hub.emit(quotes, graph.span)
+    hub.emit_nodes(events, graph.span)
+    if node.op == "output":
+        graph.finish()
 
 
 def _sibling(made: Event, own: Event) -> Event:
@@ -163,9 +166,7 @@ def _dynamo_is_done(token: bool, error: BaseException | None) -> None:
     for graph, node, events in waiting or ():
         for event in events:
             attribution(event, None, node.meta.get("nn_module_stack"), node.meta.get("stack_trace"))
-        _emit(graph, events)
-        if node.op == "output":
-            graph.finish()
+        _emit_untraced(graph, node, events)
 
 
 PATCHES = (

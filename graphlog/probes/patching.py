@@ -120,6 +120,15 @@ class _Site:
         before, after, finish, adjust = patch.before, patch.after, patch.finish, patch.adjust
         failed = patch.failed or finish
 
+        def short_wrapper(*args: Any, **kwargs: Any) -> Any:  # for the sites that every traced op passes
+            result = original(*args, **kwargs)
+            try:
+                if self.active and after:
+                    after(args, result)
+            except Exception as error:
+                _fault(where, error)
+            return result
+
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             token: Any = args if self.active else None
             if before and token is not None:
@@ -147,7 +156,7 @@ class _Site:
                 _fault(where, error)
             return result
 
-        return wrapper
+        return short_wrapper if after and not (before or failed) else wrapper
 
     def _wrap_context(self, original: Hook) -> Hook:
         before, finish, where = self.patch.before, self.patch.finish, self.patch.name

@@ -31,7 +31,10 @@ _GETATTR = re.compile(r"getattr\(([^()]*), '([^']*)'\)")
 # How Dynamo reaches a module through a wrapper that has replaced its forward.
 _WRAPPED_FORWARD = re.compile(r"\.forward(?:\.(?:__closure__\.\d+\.cell_contents|__wrapped__|func))*\.__self__")
 _ROOTS = ("L.self", "L.fn", "L.args.0", "L", "G")
-_targets: dict[int, tuple[object, str]] = {}
+Line = tuple[str | None, int | None]
+NO_LINE: Line = (None, None)
+_targets: dict[int, str] = {}
+_named: list[object] = []  # so that their ids stay theirs; these live for ever anyway, unlike a user's function
 _nodes_by_name: weakref.WeakKeyDictionary[Any, Mapping[str, Any]] = weakref.WeakKeyDictionary()
 
 
@@ -45,6 +48,11 @@ def location(stack_trace: str) -> tuple[str, int] | None:
     return clean_text(file), int(line)
 
 
+def line_of(place: Place) -> Line:
+    return place.get("file"), place.get("line")
+
+
+@lru_cache(maxsize=4096)
 def module_path(recorded: str) -> str:
     """`L['self'].layers[0].mlp`, as Dynamo records it, is `layers.0.mlp`, as `named_modules` would."""
     path, changed = recorded, 1
@@ -89,7 +97,7 @@ def target_name(target: Any) -> str:
     if type(target) is str:
         return target
     if known := _targets.get(id(target)):
-        return known[1]
+        return known
     is_operator = isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
     name = str(target) if is_operator else getattr(target, "__name__", None)
     module = None if is_operator else getattr(target, "__module__", None)
@@ -97,16 +105,19 @@ def target_name(target: Any) -> str:
         return type(target).__name__
     name = clean_text(f"{module.lstrip('_')}.{name}" if isinstance(module, str) else name)
     if is_operator or (type(target) is BuiltinFunctionType and module):
-        _targets[id(target)] = (target, name)  # these live for ever anyway, unlike a user's function
+        _targets[id(target)] = name
+        _named.append(target)
     return name
 
 
 def about(node: Any, name: str, graph: Event) -> Event:
     """The event `name` about `node`, as the node is now. `graph` holds the fields of its graph."""
-    meta, target = node.meta, node.target
-    known = _targets.get(id(target))
-    target = known[1] if known else target_name(target)
-    event: Event = {**graph, "event": name, "node": node.name, "op": node.op, "target": target}
+    meta = node.meta
+    event = graph.copy()
+    event["event"] = name
+    event["node"] = node.name
+    event["op"] = node.op
+    event["target"] = _targets.get(id(node.target)) or target_name(node.target)
     if type(number := meta.get("seq_nr")) is int:
         event["seq_nr"] = number
     stack = meta.get("fwd_nn_module_stack") or meta.get("nn_module_stack")

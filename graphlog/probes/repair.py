@@ -20,7 +20,7 @@ def repair_joint(joint: Any, donors: dict[int, Any]) -> None:
 
 
 def repair_whole_step(graph_module: Any) -> list[Event]:
-    traced = graphs.known.get(graph_module.graph)
+    traced = graphs.known.get(id(graph_module.graph))
     if traced is None or traced.purpose == "untraced":
         warn("repair() changed nothing: trace the graph under graphlog.repairing(), and pass it, not a copy")
         return []

@@ -12,7 +12,7 @@ from graphlog import hub
 from graphlog.events import Event
 from graphlog.labels import users_labels
 from graphlog.probes.backward import Running, current_autograd_node
-from graphlog.probes.graphs import Traced
+from graphlog.probes.graphs import Traced, threads
 from graphlog.values import clean_labels, clean_text
 
 root_traces: list[Traced] = []  # the outermost traces under way, on all threads
@@ -33,6 +33,7 @@ blocks: list[Block] = []
 
 def open_block(labels: object, under: Running | None) -> Block:
     block = Block(users_labels(labels) if isinstance(labels, dict) else {}, under)
+    threads.add(block.thread)
     blocks.append(block)
     return block
 
@@ -66,6 +67,16 @@ def foreign_labels(graph: Traced, made: Event) -> list[Event]:
         {"event": "state.leaked", "what": "custom", "thread": thread_name(thread), "leaked": labels}
         for thread, labels in by_thread.items()
     ]
+
+
+def foreign_source(graph: Traced) -> str | None:
+    """The name of another thread whose Interpreter has replaced the one global `current_meta` under us."""
+    for other in root_traces:
+        if other.thread not in (graph.thread, threading.get_ident()) and other.tracing and other.tracing.source:
+            origin = fx_traceback.current_meta.get("from_node")
+            if origin and origin[0].graph_id == id(other.tracing.source.node.graph):
+                return thread_name(other.thread)
+    return None
 
 
 def _left_set() -> list[str]:

@@ -8,7 +8,7 @@ import traceback
 from typing import Any
 
 from graphlog import spans
-from graphlog.probes import dispatch, graphs, owners, state
+from graphlog.probes import context, dispatch, graphs, owners, state
 from graphlog.probes.graphs import Traced
 from graphlog.probes.patching import Patch, PatchSet
 from graphlog.probes.places import OWN_DIR
@@ -37,9 +37,9 @@ class Window:
                 self.patches.undo()
 
 
-while_tracing = Window(*owners.WHILE_TRACING, dispatch.FUNCTIONAL)
+while_tracing = Window(*context.WHILE_TRACING, dispatch.FUNCTIONAL)
 without_functionalization = Window(dispatch.PLAIN)
-while_compiling = Window(owners.ANNOTATE)
+while_compiling = Window(context.ANNOTATE)
 _Token = tuple[Traced, spans.Span | None, list[Window]]
 
 

@@ -176,6 +176,24 @@ def test_a_hook_on_a_leaf_is_not_confused_with_adding_to_its_grad():
     ]
 
 
+SHARING = {
+    "one op reads it twice": lambda h: h * h,
+    "two ops read it": lambda h: h.cos() * h.tanh(),
+    "it is an output and an input": lambda h: (h, h.cos()),
+    "one of two results is read twice": lambda h: (lambda a, b: a.cos() * a.exp() * b)(*h.unbind()),
+    "one use is broadcast": lambda h: h.cos().sum() + (h * torch.ones(3, 2, 2)).sum(),
+}
+
+
+@pytest.mark.parametrize("shape", SHARING)
+def test_accumulation_is_known_however_a_tensor_is_shared(shape):
+    with graphlog.capture() as run:
+        torch.compile(lambda x: SHARING[shape](x.sin()), backend="aot_eager")(param(2, 2))
+    (tagged,) = named(run.events, "gradient_acc.tagged")
+    assert [e["node"] for e in named(run.events, "seq_nr.assigned", role="accumulation")] == [tagged["node"]]
+    assert errors(run) == {}
+
+
 def _body(t):
     with annotate({"in": "body"}):
         return t.tanh()

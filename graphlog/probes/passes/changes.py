@@ -65,13 +65,13 @@ class Comparison:
         """The first look at a graph."""
         shadow = self.shadow
         twin, shadow.twin = shadow.twin, None
-        if twin and self.context["compile_stage"] != "user" and self.graph not in graphs.known:
+        if twin and self.context["compile_stage"] != "user" and id(self.graph) not in graphs.known:
             self._continue(twin)
             return []
-        traced = graphs.known.get(self.graph)
+        traced = graphs.known.get(id(self.graph))
         if traced is None or (purpose and traced.purpose == "untraced"):
             evidence = traced.evidence if traced else {}
-            traced = graphs.known[self.graph] = Traced(purpose or "untraced")
+            traced = graphs.register(self.graph, Traced(purpose or "untraced"))
             traced.evidence = evidence
         shadow.traced = traced
         return list(self._as_traced())

@@ -36,7 +36,7 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
         shadow.stillborn.append(earlier)  # it was erased and freed, and this node has its address
     shadow.births[id(node)] = birth
     frame = sys._getframe(2)
-    traced = graphs.known.get(graph)
+    traced = graphs.known.get(id(graph))
     if tracing and getattr(tracing.tracer, "graph", None) is graph:
         traced = traces[-1]
         if len(shadow.births) == 1:
