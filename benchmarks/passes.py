@@ -36,7 +36,7 @@ class Sampler:
         while frame and not frame.f_code.co_filename.startswith(self.package):
             frame = frame.f_back
         # Under one of our wrappers with no hook in between, it is PyTorch's own function that runs.
-        if frame and (frame is top or frame.f_code.co_name != "wrapper"):
+        if frame and (frame is top or not frame.f_code.co_name.endswith("wrapper")):
             self.ours += spent
         self.last = time.process_time()
 
