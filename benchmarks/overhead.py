@@ -53,16 +53,23 @@ def spread(values: list[float], digits: int) -> str:
 
 
 def report(workload: str, results: dict[str, list[dict[str, float]]]) -> None:
-    off, nodes = statistics.median(run["cpu"] for run in results["off"]), results["off"][0]["nodes"]
+    nodes = results["off"][0]["nodes"]
+    added = {
+        mode: [(run["cpu"] - off["cpu"]) / nodes * 1e6 for run, off in zip(runs, results["off"], strict=True)]
+        for mode, runs in results.items()
+    }
     print(f"\n{workload}: {nodes:,} traced nodes; median (least to most)")
     for mode, runs in results.items():
         line = f"  {mode:12} CPU {spread([run['cpu'] for run in runs], 2)} s"
         if workload == "loop" and mode != "off":
-            line += f"   added per node {spread([(run['cpu'] - off) / nodes * 1e6 for run in runs], 1)} us"
+            line += f"   added per node {spread(added[mode], 1)} us"
         elif any(run["inside"] for run in runs):
             line += f"   inside, per node {spread([run['inside'] / nodes * 1e6 for run in runs], 1)} us"
             line += f", {spread([100 * run['inside'] / (run['cpu'] - run['inside']) for run in runs], 1)} %"
         print(line, flush=True)
+    if workload == "loop" and {"json", "TORCH_LOGS"} <= results.keys():
+        shares = [ours / theirs for ours, theirs in zip(added["json"], added["TORCH_LOGS"], strict=True)]
+        print(f"  json adds {spread(shares, 2)} of what TORCH_LOGS adds in the same round", flush=True)
 
 
 def main() -> None:

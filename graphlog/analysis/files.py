@@ -33,7 +33,7 @@ def blocks(path: Path, advance: Callable[[int], None] | None = None) -> Iterator
     try:
         with open(path, "rb") as file:
             stream: IO[bytes] | gzip.GzipFile = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            rest, position = b"", 0
+            rest, position = bytearray(), 0
             try:
                 for data in _as_utf8(stream):
                     if advance and file.seekable():
@@ -44,12 +44,12 @@ def blocks(path: Path, advance: Callable[[int], None] | None = None) -> Iterator
                         raise LogError(f"{path} is no graphlog log: a line is over {MAX_LINE_BYTES // 2**20} MiB long")
                     if end:
                         yield b"".join((rest, memoryview(data)[:end]))  # one copy, not two
-                        rest = b""
+                        rest.clear()
                     rest += data[end:]
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                yield rest
+                yield bytes(rest)
                 raise CutShort from error
-            yield rest
+            yield bytes(rest)
     except OSError as error:
         raise LogError(f"cannot read {path}: {error.strerror or error}") from None
 
