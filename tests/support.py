@@ -12,6 +12,7 @@ from pathlib import Path
 from graphlog.cli import main
 
 ROOT = Path(__file__).resolve().parent.parent
+FORWARD = "Model.forward" if sys.version_info >= (3, 11) else "forward"  # older code objects have no qualified name
 
 
 def python(folder, *args, timeout=300, **env):

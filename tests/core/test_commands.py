@@ -3,7 +3,7 @@ import textwrap
 
 import pytest
 
-from support import ROOT, cli, python, read_log
+from support import FORWARD, ROOT, cli, python, read_log
 
 ARGUMENTS = """
     import sys, torch
@@ -16,7 +16,7 @@ ARGUMENTS = """
 def test_run_ends_with_the_summary_and_the_check(tmp_path):
     done = python(tmp_path, "-m", "graphlog", "run", ROOT / "examples/demo.py")
     assert (done.returncode, done.stdout[:4], done.stdout.count("\n")) == (0, "loss", 1)
-    assert "Model.forward" in done.stderr
+    assert f" {FORWARD} (" in done.stderr
     assert done.stderr.splitlines()[-1].startswith("1 error (28 nodes)")
     # The README's first screen shows this very finding.
     finding = done.stderr[done.stderr.index("error[") :].replace(f"{ROOT}/", "")

@@ -4,7 +4,7 @@ import json
 import duckdb
 import pytest
 
-from support import cli, named, write_log
+from support import FORWARD, cli, named, write_log
 
 
 def exported(target, log, tmp_path):
@@ -40,7 +40,7 @@ def test_the_trace_has_every_event_at_its_time(tmp_path, events):
     )
     assert sorted(times) == sorted(event["ts"] for event in events)
     assert len({r["ts"] for r in trace["i"]}) == len(trace["i"])
-    assert {"run", "compile 0/0 Model.forward", "dynamo", "copy step"} <= {r["name"] for r in trace["X"]}
+    assert {"run", f"compile 0/0 {FORWARD}", "dynamo", "copy step"} <= {r["name"] for r in trace["X"]}
     orphans = [r["args"]["node"] for r in trace["i"] if r["args"].get("reason") == "no_forward_match"]
     assert orphans == [event["node"] for event in named(events, "meta.skipped", reason="no_forward_match")]
     assert_slices_nest(trace["X"])

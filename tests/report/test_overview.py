@@ -5,7 +5,7 @@ import pytest
 
 from graphlog.analysis.model import units
 from graphlog.analysis.stages import label_coverage
-from support import cli, named, write_log
+from support import FORWARD, cli, named, write_log
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -16,7 +16,7 @@ def test_it_opens_on_the_run_and_what_check_found(report, demo, log):
     expect(page.locator("h1")).to_have_text(conclusion)
     expect(page.locator(".command")).to_contain_text("train.py")
     expect(page.locator(".facts")).to_contain_text(demo[0]["versions"]["torch"])
-    expect(page.locator(".compiles tbody tr")).to_contain_text(["Model.forward"])
+    expect(page.locator(".compiles tbody tr")).to_contain_text([FORWARD])
 
     errors = [f for f in json.loads(cli("check", "--json", log).stdout)["findings"] if f["severity"] == "error"]
     card = page.locator(".finding.error")
