@@ -26,3 +26,6 @@ def fresh_state(monkeypatch):
         dynamo.reset()
     if hooks := sys.modules.get("torch._functorch._aot_autograd.logging_utils"):
         hooks.callback_set = False  # a backward that raises leaves it set
+    if cache_keys := sys.modules.get("graphlog.probes.cache_keys"):
+        cache_keys._repaired.clear()  # a repaired compile keeps two wrappers in place for as long as it lives
+        cache_keys.follow(False)
