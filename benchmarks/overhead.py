@@ -54,22 +54,20 @@ def spread(values: list[float], digits: int) -> str:
 
 def report(workload: str, results: dict[str, list[dict[str, float]]]) -> None:
     nodes = results["off"][0]["nodes"]
-    added = {
-        mode: [(run["cpu"] - off["cpu"]) / nodes * 1e6 for run, off in zip(runs, results["off"], strict=True)]
-        for mode, runs in results.items()
-    }
+    # Other load only ever adds time, so each mode's quickest round is the one to compare.
+    least = {mode: min(run["cpu"] for run in runs) for mode, runs in results.items()}
+    added = {mode: (cpu - least["off"]) / nodes * 1e6 for mode, cpu in least.items()}
     print(f"\n{workload}: {nodes:,} traced nodes; median (least to most)")
     for mode, runs in results.items():
         line = f"  {mode:12} CPU {spread([run['cpu'] for run in runs], 2)} s"
         if workload == "loop" and mode != "off":
-            line += f"   added per node {spread(added[mode], 1)} us"
+            line += f"   added per node, least against least: {added[mode]:.0f} us"
         elif any(run["inside"] for run in runs):
             line += f"   inside, per node {spread([run['inside'] / nodes * 1e6 for run in runs], 1)} us"
             line += f", {spread([100 * run['inside'] / (run['cpu'] - run['inside']) for run in runs], 1)} %"
         print(line, flush=True)
     if workload == "loop" and {"json", "TORCH_LOGS"} <= results.keys():
-        shares = [ours / theirs for ours, theirs in zip(added["json"], added["TORCH_LOGS"], strict=True)]
-        print(f"  json adds {spread(shares, 2)} of what TORCH_LOGS adds in the same round", flush=True)
+        print(f"  json adds {added['json'] / added['TORCH_LOGS']:.2f} of what TORCH_LOGS adds", flush=True)
 
 
 def main() -> None:
