@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import linecache
 import sys
 import threading
 import weakref
@@ -17,7 +16,7 @@ import torch
 from graphlog import hub, spans
 from graphlog.events import BLANK, Event, Place
 from graphlog.notices import describe
-from graphlog.probes.places import NO_LINE, OWN_DIR, TORCH_DIR, Line, line_of
+from graphlog.probes.places import NO_LINE, OWN_DIR, TORCH_DIR, Line, line_of, source_seen
 from graphlog.values import clean_text
 
 if TYPE_CHECKING:
@@ -82,9 +81,8 @@ class Traced:
         for place in places:
             if (where := line_of(place)) not in self.lines:
                 self.lines.add(where)
-                if text := clean_text(linecache.getline(place["file"], place["line"]).strip(), 300):
-                    seen: Event = {"event": "source.seen", "file": place["file"], "line": place["line"], "text": text}
-                    events.append(self.blank | seen)
+                if seen := source_seen(place["file"], place["line"]):
+                    events.append(self.fields | seen)
         return events
 
 

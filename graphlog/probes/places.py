@@ -52,6 +52,12 @@ def line_of(place: Place) -> Line:
     return place.get("file"), place.get("line")
 
 
+def source_seen(file: str, line: int) -> Event | None:
+    """The event that quotes a source line, if its text can be had."""
+    text = clean_text(linecache.getline(file, line).strip(), 300)
+    return {"event": "source.seen", "file": file, "line": line, "text": text} if text else None
+
+
 @lru_cache(maxsize=4096)
 def module_path(recorded: str) -> str:
     """`L['self'].layers[0].mlp`, as Dynamo records it, is `layers.0.mlp`, as `named_modules` would."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -17,6 +16,7 @@ from graphlog.notices import describe
 from graphlog.probes.graphs import Traced, with_subgraphs
 from graphlog.probes.passes import shadows
 from graphlog.probes.passes.changes import Comparison
+from graphlog.probes.places import source_seen
 from graphlog.values import clean_text
 
 
@@ -76,11 +76,8 @@ def reach(stage: str, holder: Any, users_pass: str | None = None) -> None:
 def _quotes(events: list[Event]) -> list[Event]:
     """The lines that were lost. A backward is compiled long after the trace quoted them, and is read on its own."""
     places = [place for event in events if "lost" in event for place in sources_of(event)]
-    quotes: list[Event] = []
-    for file, line in dict.fromkeys((place["file"], place["line"]) for place in places if "line" in place):
-        if text := clean_text(linecache.getline(file, line).strip(), 300):
-            quotes.append(hub.in_compile({"event": "source.seen", "file": file, "line": line, "text": text}))
-    return quotes
+    lines = dict.fromkeys((place["file"], place["line"]) for place in places if "line" in place)
+    return [hub.in_compile(seen) for file, line in lines if (seen := source_seen(file, line))]
 
 
 class Scope:
