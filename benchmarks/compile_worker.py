@@ -19,7 +19,7 @@ from torch._functorch._aot_autograd.logging_utils import setup_stacktrace_preser
 from torch.fx.traceback import annotate
 
 import graphlog
-from graphlog.probes import patching, places, table
+from graphlog.probes import parts, patching, places, table
 
 
 class Stopwatch:
@@ -79,6 +79,14 @@ def time_torch_logs(watch: Stopwatch) -> float:
         logger = logging.getLogger(f"{module}.__annotation")
         logger.debug = watch.wrap(logger.debug)
     return 0.0
+
+
+def forget() -> None:
+    """A job compiles its model once, so no round may profit from the one before."""
+    for cached in filter(lambda value: hasattr(value, "cache_clear"), vars(places).values()):
+        cached.cache_clear()
+    for memo in parts.memos:
+        memo.clear()
 
 
 def idle(*args: object) -> None:
@@ -167,8 +175,7 @@ def main() -> None:
         is_loop = line.strip() == "loop"
         model = None if is_loop else build(line.strip())
         torch._dynamo.reset()
-        for cached in filter(lambda value: hasattr(value, "cache_clear"), vars(places).values()):
-            cached.cache_clear()  # a job compiles its model once, so no round may profit from the one before
+        forget()
         gc.collect()
         watch.take()
         nodes[0], start = 0, time.process_time()

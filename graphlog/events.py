@@ -140,8 +140,6 @@ class Event(_Pass, total=False):
 
 ENVELOPE = ("v", "ts", "event", "artifact", "run", "rank", "pid")
 NODE = ("graph", "node", "op", "target")
-# What every line starts from. The empty fields fix the order in which it reads.
-BLANK: Event = {"v": FORMAT_VERSION, "ts": 0, "event": "", "artifact": "", "run": "", "rank": 0, "pid": 0}
 
 
 @dataclass(frozen=True)

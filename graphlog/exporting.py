@@ -5,11 +5,13 @@ from __future__ import annotations
 import queue
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import Protocol
 
+from graphlog.encoding import events_in
 from graphlog.events import Event
 from graphlog.imports import random_state_kept
 from graphlog.notices import describe, did_you_mean, warn
@@ -46,7 +48,18 @@ class Exporter(Protocol):
     def close(self) -> None: ...
 
 
+class LineExporter(ABC):
+    """One of our own that wants the lines as they are. For any other they are decoded.
+
+    It runs inline, calls no code of the user's, and counts in `dropped` what it cannot write, without raising.
+    """
+
+    @abstractmethod
+    def export_lines(self, data: bytes, count: int) -> None: ...
+
+
 Factory = Callable[[RunInfo], Exporter]
+Send = Callable[[bytes, int], None]  # takes lines, and their number
 
 
 def find_exporters(names: Sequence[str]) -> dict[str, Factory]:
@@ -72,8 +85,9 @@ class Outlet:
     def __init__(self, name: str, factory: Factory, info: RunInfo) -> None:
         self.name = name
         self._exporter: Exporter | None = None
-        self._broken = False
+        self._send: Send | None = None  # while the exporter works
         self._missed = 0
+        self.direct: Send | None = None  # a way round `export`, to an exporter that handles its own faults
         self._start(factory, info)
 
     @property
@@ -87,25 +101,29 @@ class Outlet:
 
     @property
     def outcome(self) -> str:
-        return "" if self._broken else str(getattr(self._exporter, "outcome", ""))
+        return str(getattr(self._exporter, "outcome", "")) if self._send else ""
 
     def _start(self, factory: Factory, info: RunInfo) -> None:
         try:
-            self._exporter = factory(info)
+            self._exporter = exporter = factory(info)
+            if isinstance(exporter, LineExporter):
+                self._send = self.direct = exporter.export_lines
+            else:
+                self._send = lambda data, count: exporter.export(events_in(data))
         except (Exception, SystemExit) as error:
             self._break(error)
 
     def _break(self, error: BaseException) -> None:
-        self._broken = True
+        self._send = None
         warn(f"the {self.name} exporter is off and the job goes on: {describe(error)}", key=f"exporter {self.name}")
 
-    def export(self, events: Sequence[Event]) -> None:
-        if self._exporter is not None and not self._broken:
+    def export(self, data: bytes, count: int) -> None:
+        if send := self._send:
             try:
-                return self._exporter.export(events)
+                return send(data, count)
             except (Exception, SystemExit) as error:
                 self._break(error)
-        self._missed += len(events)
+        self._missed += count
 
     def close(self, deadline: float) -> None:
         if self._exporter is not None:
@@ -119,7 +137,7 @@ class ThreadedOutlet(Outlet):
     """Calls an exporter from a bounded queue, so that a slow or stuck one cannot hold up the job."""
 
     def _start(self, factory: Factory, info: RunInfo) -> None:
-        self._queue: queue.SimpleQueue[Sequence[Event] | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[bytes, int] | None] = queue.SimpleQueue()
         self._queued = self._handled = self._refused = 0  # each is changed by one thread only
         self._thread = threading.Thread(
             target=self._work, args=(factory, info), name=f"graphlog-{self.name}", daemon=True
@@ -135,18 +153,18 @@ class ThreadedOutlet(Outlet):
 
     def _work(self, factory: Factory, info: RunInfo) -> None:
         super()._start(factory, info)
-        while (events := self._queue.get()) is not None:
-            super().export(events)
-            self._handled += len(events)
+        for data, count in iter(self._queue.get, None):
+            super().export(data, count)
+            self._handled += count
         super().close(0)
 
-    def export(self, events: Sequence[Event]) -> None:
+    def export(self, data: bytes, count: int) -> None:
         if self._queued - self._handled >= MAX_QUEUED:
-            self._refused += len(events)
+            self._refused += count
             warn(f"the {self.name} exporter is {MAX_QUEUED:,} events behind; newer ones are dropped and counted")
         else:
-            self._queued += len(events)
-            self._queue.put(events)
+            self._queued += count
+            self._queue.put((data, count))
 
     def close(self, deadline: float) -> None:
         self._queue.put(None)

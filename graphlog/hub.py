@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 from graphlog.notices import warn
 
 if TYPE_CHECKING:
+    from graphlog.encoding import Draft, Part
     from graphlog.events import Event
     from graphlog.recording import Recording
     from graphlog.spans import Span
 
 recordings: tuple[Recording, ...] = ()
 enabled: set[str] = set()  # changed in place: loggers hold on to it
-# The way for `annotation`'s lines about nodes, which come by the thousand. They are built on `events.BLANK` and
-# given away, so that a recording which is alone can complete them in place.
-emit_nodes: Callable[[list[Event], Span], None]
+# The way for `annotation`'s lines about nodes, which come by the thousand. It leads straight to a lone recording.
+emit_node: Callable[[str, str | None, Part, Span], None]
 
 
 def add(recording: Recording) -> None:
@@ -33,11 +33,21 @@ def remove(recording: Recording) -> None:
 
 
 def refresh() -> None:
-    global emit_nodes
+    global emit_node
     wanted = {name for recording in recordings for name in recording.select_artifacts()}
     enabled.update(wanted)
     enabled.intersection_update(wanted)
-    emit_nodes = recordings[0].take if len(recordings) == 1 and "annotation" in wanted else emit
+    emit_node = recordings[0].take_node if len(recordings) == 1 and "annotation" in wanted else _emit_node
+
+
+def _emit_node(name: str, module: str | None, fields: Part, span: Span) -> None:
+    emit_drafts([(name, module, fields)], span)
+
+
+def emit_drafts(drafts: Sequence[Draft], span: Span) -> None:
+    for recording in recordings:
+        if "annotation" in recording.artifacts:
+            recording.take(drafts, span)
 
 
 def emit(events: Sequence[Event], span: Span | None, artifact: str = "annotation") -> None:

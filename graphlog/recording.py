@@ -12,7 +12,8 @@ from time import monotonic, time_ns
 from typing import Literal
 
 from graphlog import launch, parent_span, registry
-from graphlog.events import BLANK, Event
+from graphlog.encoding import Draft, Part, draft_of, event_of, part_of, quoted
+from graphlog.events import FORMAT_VERSION, Event
 from graphlog.exporting import CLOSE_SECONDS, Factory, Outlet, RunInfo, open_outlet
 from graphlog.filters import event_filter
 from graphlog.masking import masked_command
@@ -23,6 +24,7 @@ from graphlog.values import clean, clean_text
 from graphlog.version import __version__
 
 _LOCK_SECONDS = 10
+_START = f'{{"v":{FORMAT_VERSION},"ts":'
 _Edge = Literal["open", "close", None]  # whether a line, which then comes alone, opens or closes its span
 
 
@@ -37,7 +39,7 @@ class Recording:
         self._runs = os.path.abspath(settings.dir)
         self._span_at_start = parent_span.of_application()
         self._factories = factories
-        self._artifacts: frozenset[str] = frozenset()
+        self.artifacts: frozenset[str] = frozenset()
         self._passes = event_filter(settings.events, settings.modules)
         self._faults: dict[str, str] = {}
         self.reset()
@@ -46,9 +48,10 @@ class Recording:
         """Starts afresh. A forked child must: it may inherit a held lock, and the exporters are its parent's."""
         self.outlets: list[Outlet] = []
         self.counts: dict[str, int] = {}
+        self._direct: Placer | None = None  # `_placer`, while `take_node` may take its short way
         self._lock = threading.RLock()
-        self._envelope: Event | None = None
-        self._placer = Placer()
+        self._process: Part = ""  # empty until the exporters are open
+        self._placer = Placer("")
         self._busy = self._closed = False
         self._filtered = 0
         self._lost: dict[str, int] = {}
@@ -63,59 +66,78 @@ class Recording:
 
     def select_artifacts(self) -> frozenset[str]:
         chosen = registry.select(self.settings.artifacts)
-        self._artifacts = chosen | {"run"}
+        self.artifacts = chosen | {"run"}
         return chosen
 
     def emit(self, events: Sequence[Event], artifact: str, span: Span | None, edge: _Edge = None) -> None:
-        if artifact in self._artifacts:
-            self.take([BLANK | event for event in events], span, artifact, edge)
+        if artifact in self.artifacts:
+            self.take([*map(draft_of, events)], span, artifact, edge)
 
-    def take(self, lines: list[Event], span: Span | None, artifact: str = "annotation", edge: _Edge = None) -> None:
-        """`emit` for lines of an artifact that is on, which are built on `BLANK` and are ours to complete."""
+    def take(
+        self, drafts: Sequence[Draft], span: Span | None, artifact: str = "annotation", edge: _Edge = None
+    ) -> None:
+        """`emit` for drafts of an artifact that is on."""
         lock = self._lock
         if not (lock.acquire(False) or lock.acquire(True, _LOCK_SECONDS)):
-            return self._lose("a blocked exporter", len(lines))
+            return self._lose("a blocked exporter", len(drafts))
         try:
             if self._busy:  # an exporter, a signal handler or a finalizer logged in the middle of a write
-                return self._lose("logging from within a write", len(lines))
+                return self._lose("logging from within a write", len(drafts))
             try:
                 self._busy = True
-                if not self._closed and (envelope := self._envelope or self._open()):
-                    self._write(envelope, lines, artifact, span, edge)
+                if not self._closed and (self._process or self._open()):
+                    self._write(drafts, span, artifact, edge)
             finally:
                 self._busy = False
         finally:
             lock.release()
 
-    def _write(self, envelope: Event, lines: list[Event], artifact: str, span: Span | None, edge: _Edge) -> None:
-        if self._passes and artifact != "run":
-            count, lines = len(lines), [*filter(self._passes, lines)]
-            self._filtered += count - len(lines)
-        if not lines:
-            return
-        envelope["ts"] = time_ns() // 1000
-        envelope["artifact"] = artifact
-        counts = self.counts
-        for line in lines:
-            line |= envelope
-            name = line["event"]
-            counts[name] = counts.get(name, 0) + 1
-        if edge:
-            self._place_edge(lines[0], span, edge)
-        else:
-            self._placer.place(lines, span)
-        for outlet in self.outlets:
-            outlet.export(lines)
+    def take_node(self, name: str, module: str | None, fields: Part, span: Span) -> None:
+        """`take` for one line of `annotation`, in as few steps as the usual case allows: no filter, and JSON alone.
 
-    def _place_edge(self, line: Event, span: Span | None, edge: _Edge) -> None:
-        if span is None:
-            line["span_id"] = self._placer.root_id
-        elif edge == "close":
-            self._placer.close(line, span)
-        else:
-            self._placer.open(line, span)
-            if line["event"] == "compile.started" and (current := parent_span.of_application()):
-                line["link"] = current.traceparent
+        No code of the user's runs within that write, so it needs no guard against being entered again.
+        """
+        if self._lock.acquire(False):
+            try:
+                if cursor := span.cursors.get(self._direct):
+                    ids = cursor.place(module)
+                    data = f'{_START}{time_ns() // 1000},"event":"{name}{self._node_shared}{fields}{ids}}}\n'.encode()
+                    self.counts[name] += 1
+                    return self._send(data, 1)
+            except (KeyError, UnicodeEncodeError):
+                pass  # the first of its name, or a lone surrogate
+            finally:
+                self._lock.release()
+        self.take([(name, module, fields)], span)
+
+    def _write(self, drafts: Sequence[Draft], span: Span | None, artifact: str, edge: _Edge) -> None:
+        if self._passes and artifact != "run":
+            drafts = self._filter(drafts, self._passes)
+        start, shared = f'{_START}{time_ns() // 1000},"event":', f',"artifact":{quoted(artifact)}{self._process}'
+        place, counts = self._placer.cursor(span).place, self.counts
+        pieces: list[str] = []
+        for name, module, fields in drafts:
+            counts[name] = counts.get(name, 0) + 1
+            ids = self._place_edge(name, span, edge) if edge else place(module)
+            pieces += start, quoted(name), shared, fields, ids, "}\n"
+        if drafts:
+            data = "".join(pieces).encode("utf-8", "replace")
+            for outlet in self.outlets:
+                outlet.export(data, len(drafts))
+
+    def _write_own(self, event: Event, edge: _Edge = None) -> None:
+        self._write([draft_of(event)], None, "run", edge)
+
+    def _filter(self, drafts: Sequence[Draft], passes: Callable[[Event], bool]) -> list[Draft]:
+        kept = [draft for draft in drafts if passes(event_of(draft))]
+        self._filtered += len(drafts) - len(kept)
+        return kept
+
+    def _place_edge(self, name: str, span: Span | None, edge: _Edge) -> Part:
+        ids = self._placer.open(span) if edge == "open" else self._placer.close(span)
+        if name == "compile.started" and (current := parent_span.of_application()):
+            ids += part_of({"link": current.traceparent})
+        return ids
 
     def _lose(self, where: str, count: int) -> None:
         self._lost[where] = self._lost.get(where, 0) + count
@@ -124,33 +146,35 @@ class Recording:
         self._lose(where, 1)
         if where not in self._faults:
             self._faults[where] = message
-            if self._envelope:
+            if self._process:
                 self.emit([{"event": "probe.failed", "message": clean_text(message)}], "run", None)
 
-    def _open(self) -> Event | None:
+    def _open(self) -> bool:
         rank = launch.rank()
         if not self.settings.records_rank(rank):
             self._closed = True
-            return None
+            return False
         self.run = (self.find_run and self.find_run()) or self.run
         parent = parent_span.of_application() or self._span_at_start or parent_span.of_environment()
         info = RunInfo(self.run, rank, os.getpid(), clean_text(platform.node()), self.folder, self.settings)
         self.outlets = [open_outlet(name, factory, info) for name, factory in self._factories.items()]
-        envelope: Event = {"run": self.run, "rank": rank, "pid": info.pid}
-        envelope["trace_id"] = parent.trace_id if parent else trace_id_of(self.run)
-        self._envelope = envelope
-        self._write(envelope, [BLANK | self._started(info, parent)], "run", None, "open")
-        faults = [BLANK | {"event": "probe.failed", "message": clean_text(m)} for m in self._faults.values()]
-        self._write(envelope, faults, "run", None, None)
+        self._placer = Placer(parent.trace_id if parent else trace_id_of(self.run))
+        self._process = part_of({"run": self.run, "rank": rank, "pid": info.pid})
+        self._write_own(self._started(info, parent), "open")
+        for message in list(self._faults.values()):
+            self._write_own({"event": "probe.failed", "message": clean_text(message)})
+        if not self._passes and len(self.outlets) == 1 and (send := self.outlets[0].direct):
+            self._send, self._node_shared = send, f'","artifact":"annotation"{self._process}'
+            self._direct = self._placer
         if self.on_open:
             self.on_open()
-        return envelope
+        return True
 
     def _started(self, info: RunInfo, parent: parent_span.Parent | None) -> Event:
         versions = {"graphlog": __version__, "python": platform.python_version()}
         if torch_version := getattr(sys.modules.get("torch"), "__version__", None):
             versions["torch"] = str(torch_version)
-        settings = dataclasses.asdict(self.settings) | {"artifacts": sorted(self._artifacts - {"run"})}
+        settings = dataclasses.asdict(self.settings) | {"artifacts": sorted(self.artifacts - {"run"})}
         event: Event = {
             "event": "run.started",
             "versions": versions,
@@ -173,8 +197,8 @@ class Recording:
         if not self._lock.acquire(True, CLOSE_SECONDS):
             return warn("an exporter is blocked, so the log is left without its last line")
         try:
-            was_closed, self._closed = self._closed, True
-            if was_closed or not self._envelope:
+            was_closed, self._closed, self._direct = self._closed, True, None
+            if was_closed or not self._process:
                 return
             lost = self.dropped_by
             counts = dict(self.counts)
@@ -182,7 +206,7 @@ class Recording:
             last["filtered"] = self._filtered
             if lost:
                 last["dropped_by"] = lost
-            self._write(self._envelope, [BLANK | last], "run", None, "close")
+            self._write_own(last, "close")
         finally:
             self._lock.release()
         for outlet in self.outlets:

@@ -10,9 +10,10 @@ import hashlib
 import itertools
 import os
 import threading
-from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from graphlog.events import Event
+if TYPE_CHECKING:
+    from graphlog.encoding import Part
 
 MAX_EVENTS = 128
 
@@ -24,10 +25,10 @@ class _Ids:
         self.reseed()
 
     def reseed(self) -> None:
-        self._numbers = itertools.count(int.from_bytes(os.urandom(8), "big") >> 1 | 1)
+        self._numbers = itertools.count(int.from_bytes(os.urandom(8), "big") >> 1 | 1 << 60)  # 16 digits
 
     def take(self) -> str:
-        return f"{next(self._numbers):016x}"
+        return hex(next(self._numbers))[2:]
 
 
 ids = _Ids()
@@ -42,7 +43,7 @@ class Span:
 
     def __init__(self, parent: Span | None) -> None:
         self.parent = parent
-        self.cursors: dict[Placer, _Cursor] = {}
+        self.cursors: dict[Placer | None, Cursor] = {}
 
 
 class _Open(threading.local):
@@ -52,58 +53,55 @@ class _Open(threading.local):
 current = _Open()
 
 
-class _Cursor:
-    """Where one recording's next event under a span goes."""
+class Cursor:
+    """Where one recording's next line under a span goes."""
 
-    __slots__ = ("group", "group_room", "module", "room", "span_id")
+    __slots__ = ("group", "group_room", "module", "own", "room", "span_id", "trace")
 
-    def __init__(self) -> None:
+    def __init__(self, trace: Part) -> None:
+        self.trace = trace
         self.span_id = ids.take()
+        self.own: Part = f'{trace},"span_id":"{self.span_id}"'
         self.room = MAX_EVENTS - 3  # its start, its end, and a note that the log was capped
         self.module: str | None = None
-        self.group = ""
+        self.group: Part = ""
         self.group_room = 0
+
+    def place(self, module: str | None) -> Part:
+        """The ids of the next line. `module` is None if it is about no node."""
+        if module is None:
+            if self.room:
+                self.room -= 1
+                return self.own
+            module = self.module or ""
+        if module != self.module or not self.group_room:
+            self.module, self.group_room = module, MAX_EVENTS
+            self.group = f'{self.trace},"span_id":"{ids.take()}","parent_span_id":"{self.span_id}"'
+        self.group_room -= 1
+        return self.group
 
 
 class Placer:
-    """Places one recording's events. A span that it did not see open is stood in for by its parent."""
+    """Gives one recording's lines their ids. A span that it did not see open is stood in for by its parent."""
 
-    def __init__(self) -> None:
-        self._root = _Cursor()
-        self.root_id = self._root.span_id
+    def __init__(self, trace_id: str) -> None:
+        self._root = Cursor(f',"trace_id":"{trace_id}"')
 
-    def _cursor(self, span: Span | None) -> _Cursor:
+    def cursor(self, span: Span | None) -> Cursor:
         while span is not None:
             if cursor := span.cursors.get(self):
                 return cursor
             span = span.parent
         return self._root
 
-    def open(self, line: Event, span: Span) -> None:
-        cursor = span.cursors[self] = _Cursor()
-        line["span_id"] = cursor.span_id
-        line["parent_span_id"] = self._cursor(span.parent).span_id
+    def open(self, span: Span | None) -> Part:
+        if span is None:
+            return self._root.own
+        cursor = span.cursors[self] = Cursor(self._root.trace)
+        return f'{cursor.own},"parent_span_id":"{self.cursor(span.parent).span_id}"'
 
-    def close(self, line: Event, span: Span) -> None:
-        if cursor := span.cursors.get(self):
-            line["span_id"] = cursor.span_id
-            cursor.room = cursor.group_room = 0  # the span may be sent now, so what comes later needs a new group
-        else:
-            self.place([line], span)
-
-    def place(self, lines: Iterable[Event], span: Span | None) -> None:
-        cursor = (span and span.cursors.get(self)) or self._cursor(span)
-        for line in lines:
-            if "node" in line:
-                module = line.get("module", "")
-            elif cursor.room:
-                cursor.room -= 1
-                line["span_id"] = cursor.span_id
-                continue
-            else:
-                module = cursor.module or ""
-            if module != cursor.module or not cursor.group_room:
-                cursor.module, cursor.group, cursor.group_room = module, ids.take(), MAX_EVENTS
-            cursor.group_room -= 1
-            line["span_id"] = cursor.group
-            line["parent_span_id"] = cursor.span_id
+    def close(self, span: Span | None) -> Part:
+        if not (cursor := span.cursors.get(self) if span else self._root):
+            return self.cursor(span).place(None)
+        cursor.room = cursor.group_room = 0  # the span may be sent now, so what comes later needs a new group
+        return cursor.own

@@ -45,7 +45,7 @@ def log_files(folder):
 
 def read_log(folder):
     """Every event of the newest run that was recorded in `folder`."""
-    return [json.loads(line) for file in log_files(folder) for line in file.read_text().splitlines()]
+    return [json.loads(line) for file in log_files(folder) for line in file.read_bytes().splitlines()]
 
 
 def write_log(path, events):

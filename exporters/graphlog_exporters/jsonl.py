@@ -6,25 +6,25 @@ import contextlib
 import itertools
 import os
 import re
+import sys
 from collections.abc import Sequence
-from typing import cast
 
 import msgspec
 
+from graphlog.encoding import events_in
 from graphlog.events import ENVELOPE, Event
-from graphlog.exporting import RunInfo
+from graphlog.exporting import LineExporter, RunInfo
 from graphlog.notices import warn
 
 
-class JsonLinesExporter:
+class JsonLinesExporter(LineExporter):
     inline = True
 
     def __init__(self, info: RunInfo) -> None:
         self.dropped = 0
-        self._encode = msgspec.json.Encoder().encode_lines
-        self._cap = info.settings.max_size or float("inf")
+        self._cap = info.settings.max_size or sys.maxsize
         self._size = 0
-        self._safe_size = 0.0  # up to which lines need no second look: the cap, from the first line to a stop
+        self._safe_size = 0  # up to which lines need no second look: the cap, from the first line to a stop
         self._stopped = False
         self._root: Event = {}
         os.makedirs(info.folder, exist_ok=True)
@@ -35,44 +35,43 @@ class JsonLinesExporter:
         self.destination = path
 
     def export(self, events: Sequence[Event]) -> None:
-        data = self._encode(events)
-        if self._size + len(data) <= self._safe_size:
-            self._append(data, len(events))
-        else:
-            for event in events:
-                self._export_near_a_limit(event)
+        self.export_lines(msgspec.json.Encoder().encode_lines(events), len(events))
 
-    def _export_near_a_limit(self, event: Event) -> None:
-        if not self._root:
-            self._root, self._safe_size = event, self._cap
-        data = self._encode([event])
-        if event["event"] in ("run.started", "run.finished"):  # these say what is missing, so they pass the cap
-            self._append(data, 1)
-        elif self._stopped:
-            self.dropped += 1
-        elif self._size + len(data) <= self._cap:
-            self._append(data, 1)
-        else:
-            self._stopped, self._safe_size = True, 0
-            self.dropped += 1
-            message = f"the log reached GRAPHLOG_MAX_SIZE ({self._cap:,} bytes); later events are dropped and counted"
-            warn(f"{self.destination}: {message}")
-            shared = {k: v for k, v in self._root.items() if k in (*ENVELOPE, "trace_id", "span_id")}
-            note = cast(Event, shared | {"ts": event["ts"], "event": "log.capped", "message": message})
-            self._append(self._encode([note]), 0)
-
-    def _append(self, data: bytes, count: int) -> None:
+    def export_lines(self, data: bytes, count: int, checked: bool = False) -> None:
+        size = self._size + len(data)
+        if size > self._safe_size and not checked:
+            return self._export_near_a_limit(data)
         try:
             done = os.write(self._file, data)
             while done < len(data):
                 done += os.write(self._file, data[done:])
-            self._size += done
+            self._size = size
         except OSError as error:
             self._stopped, self._safe_size = True, 0
             self.dropped += count
             with contextlib.suppress(OSError):
                 os.ftruncate(self._file, self._size)  # leave no torn line behind
             warn(f"cannot write {self.destination}: {error.strerror}; later events are dropped", key=self.destination)
+
+    def _export_near_a_limit(self, data: bytes) -> None:
+        for line, event in zip(data.splitlines(keepends=True), events_in(data), strict=True):
+            if not self._root:
+                self._root, self._safe_size = event, self._cap
+            is_edge = event["event"] in ("run.started", "run.finished")  # these say what is missing, so they pass
+            if is_edge or (not self._stopped and self._size + len(line) <= self._cap):
+                self.export_lines(line, 1, checked=True)
+                continue
+            self.dropped += 1
+            if not self._stopped:
+                self._stop_at_the_cap(event["ts"])
+
+    def _stop_at_the_cap(self, when: int) -> None:
+        self._stopped, self._safe_size = True, 0
+        message = f"the log reached GRAPHLOG_MAX_SIZE ({self._cap:,} bytes); later events are dropped and counted"
+        warn(f"{self.destination}: {message}")
+        shared = {k: v for k, v in self._root.items() if k in (*ENVELOPE, "trace_id", "span_id")}
+        note = shared | {"ts": when, "event": "log.capped", "message": message}
+        self.export_lines(msgspec.json.encode(note) + b"\n", 0, checked=True)
 
     def close(self) -> None:
         os.close(self._file)

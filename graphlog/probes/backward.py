@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch.fx import traceback as fx_traceback
 
-from graphlog.events import Event
-from graphlog.probes.evidence import NOTHING, Evidence, Owner
+from graphlog.encoding import Part, quoted
+from graphlog.probes.evidence import NOTHING, Evidence
 from graphlog.probes.graphs import Traced
+from graphlog.probes.timeline import Timeline
 
 current_autograd_node = torch._C._current_autograd_node
 _NO_NUMBER = 2**63  # AccumulateGrad's is the largest there is
@@ -19,16 +20,21 @@ _NO_NUMBER = 2**63  # AccumulateGrad's is the largest there is
 class Running:
     """An autograd node in a backward that is being traced into `graph`."""
 
-    __slots__ = ("done", "fields", "graph", "is_leaf", "owner", "plain", "reruns", "role")
+    __slots__ = ("done", "grad_fn", "graph", "is_leaf", "owner", "plain", "reruns", "role")
 
-    def __init__(self, graph: Traced, role: str, fields: Event, owner: Owner | None) -> None:
-        self.graph, self.role, self.fields, self.owner = graph, role, fields, owner
-        self.is_leaf = "grad_fn_seq_nr" not in fields
+    def __init__(self, graph: Traced, role: str, node: Any, timeline: Timeline) -> None:
+        name, number = node.name(), node._sequence_nr()
+        self.graph = graph
+        self.role = role
+        self.grad_fn = grad_fn = _grad_fn_part(name, number)
+        self.owner = owner = timeline.owner_of(node, name, number)
+        self.is_leaf = number >= _NO_NUMBER
         # A reentrant checkpoint's node, in PyTorch and in the libraries that have their own, runs the forward again.
-        self.reruns = "CheckpointFunction" in fields["grad_fn"]
+        self.reruns = "CheckpointFunction" in name
         self.done = False
         # Shared by its FX nodes that have no labels of their own, until it is done.
-        self.plain = None if self.is_leaf or self.reruns else Evidence(role, owner, NOTHING, (), fields)
+        is_plain = not (self.is_leaf or self.reruns) and (owner is None or owner.line in graph.lines)
+        self.plain = Evidence(role, owner, NOTHING, (), grad_fn) if is_plain else None
 
     def finish(self, grad_inputs: object, grad_outputs: object) -> None:
         """The last post-hook. What the engine traces from here to the next node is accumulation."""
@@ -38,11 +44,15 @@ class Running:
 running: dict[Any, Running] = {}
 
 
-def fields_of(node: Any) -> Event:
-    fields: Event = {"grad_fn": node.name()}
-    if (number := node._sequence_nr()) < _NO_NUMBER:
-        fields["grad_fn_seq_nr"] = number
-    return fields
+def grad_fn_of(node: Any) -> Part:
+    entry = running.get(node)
+    return entry.grad_fn if entry else _grad_fn_part(node.name(), node._sequence_nr())
+
+
+def _grad_fn_part(name: str, number: int) -> Part:
+    if number < _NO_NUMBER:
+        return f',"grad_fn":{quoted(name)},"grad_fn_seq_nr":{number}'
+    return f',"grad_fn":{quoted(name)}'
 
 
 def roots_of(outputs: Any) -> list[Any]:
@@ -66,9 +76,7 @@ class Backward:
         self._nodes, adders = _walk(roots)
         self._shadowed = {node: running[node] for node in self._nodes if node in running} if running else {}
         for node in self._nodes:
-            fields = fields_of(node)
-            owner = timeline.owner_of(node, fields["grad_fn"], fields.get("grad_fn_seq_nr", -1))
-            running[node] = Running(graph, role, fields, owner)
+            running[node] = Running(graph, role, node, timeline)
         self._hooks = [node.register_hook(running[node].finish) for node in adders] if may_hook else []
 
     def end(self) -> None:

@@ -26,9 +26,10 @@ def _enter_source(node: Any, *args: object, **kwargs: object) -> tuple[Traced, T
     if graph is None or (tracing := graph.tracing) is None:
         return None
     settle(graph, tracing)
-    origin = graphs.of_graph(node.graph)
+    origin = graphs.known.get(id(node.graph)) or graphs.of_graph(node.graph)
     evidence = inherited(graph, node) if origin.evidence else None
-    tracing.source = Source(node, origin.id, evidence, running_in(graph) if running else None, tracing.source)
+    under = running_in(graph) if running else None
+    tracing.source = Source(node, graph, origin, evidence, under)
     return graph, tracing
 
 

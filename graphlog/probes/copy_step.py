@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import compress, islice, product
 from typing import Any
 
 from graphlog import hub, spans
-from graphlog.events import Event
+from graphlog.encoding import Draft, Part, part_of, quoted
 from graphlog.notices import describe
-from graphlog.probes import graphs
+from graphlog.probes import graphs, parts
 from graphlog.probes.graphs import Traced
 from graphlog.probes.patching import Patch
-from graphlog.probes.places import about, place_of
+from graphlog.probes.places import place_of
 from graphlog.values import clean_labels, clean_text
 
 _UTILS = "torch._functorch._aot_autograd.utils"
 _ABSENT = object()
-_STACKS = ("fwd_nn_module_stack", "fwd_source_fn_stack")
-_BATCH = 256
+_FIELDS = ("fwd_nn_module_stack", "fwd_source_fn_stack", "custom")
+_COPIED = {
+    written: part_of({"source": "forward_node", "fields": [*compress(_FIELDS, written)]})
+    for written in product((False, True), repeat=len(_FIELDS))
+}
+_BATCH = 64
 _BARE = (_ABSENT, _ABSENT, None, None)
 
 # Repair's way in: called with the joint module and the donors by number once the verdicts are out.
@@ -30,7 +36,7 @@ class _Step:
         self.joint = joint
         self.root = graphs.of_graph(joint.graph)
         self.span = spans.Span(spans.current.span)
-        self.fields = hub.in_compile({"event": "", "joint": self.root.id, "purpose": self.root.purpose})
+        self.fields = hub.in_compile({"joint": self.root.id, "purpose": self.root.purpose})
         self.donors: dict[int, Any] | None = None  # PyTorch's own table, once it has filled it
         self.before: dict[Any, tuple[Any, ...]] = {}
 
@@ -65,113 +71,119 @@ def _saw_donors(fx_g: Any, fwd_seq_nr_to_node: dict[int, Any]) -> None:
 
 def _finish(step: _Step, error: BaseException | None) -> None:
     _thread.step = None
-    counts: dict[str, int] = {}
+    counts: dict[str, int] = defaultdict(int)
     try:
         for path, graph in graphs.with_subgraphs(step.joint) if hub.recordings else ():
-            traced = graphs.of_graph(graph)
-            fields = traced.blank | step.fields | {"subgraph": clean_text(path)}
-            live = _live_nodes(graph)
-            events = []
-            for node in graph.nodes:
-                event, verdict = _verdict(step, traced, node, fields)
-                if node not in live:
-                    event["dead"] = True
-                counts[verdict] = counts.get(verdict, 0) + 1
-                events.append(event)
-                if len(events) == _BATCH:
-                    hub.emit_nodes(events, step.span)
-                    events = []
-            if events:
-                hub.emit_nodes(events, step.span)
+            verdicts = _verdicts(step, graph, path, counts)
+            while drafts := [*islice(verdicts, _BATCH)]:
+                hub.emit_drafts(drafts, step.span)
     finally:
-        last = step.fields | {"event": "copy.finished", "counts": counts}
+        last = step.fields | {"event": "copy.finished", "counts": dict(counts)}
         hub.finish(last | {"error": clean_text(describe(error))} if error else last, step.span)
     if afterwards and not error:
         afterwards(step.joint, step.donors or {})
 
 
-def _live_nodes(graph: Any) -> set[Any]:
-    live: set[Any] = set()
+def _dead_nodes(graph: Any) -> set[Any]:
+    dead: set[Any] = set()
     for node in reversed(graph.nodes):
-        if node in live or node.is_impure():
-            live.add(node)
-            live.update(node._input_nodes)
-    return live
+        if dead.issuperset(node.users) and not node.is_impure():
+            dead.add(node)
+    return dead
 
 
-def _verdict(step: _Step, graph: Traced, node: Any, fields: Event) -> tuple[Event, str]:
-    meta = node.meta
-    event = about(node, "meta.skipped", fields)
-    tag = meta.get("partitioner_tag")
-    if type(tag) is str:
-        event["tag"] = tag
-    if evidence := graph.evidence.get(node.name):
-        event.update(evidence.fields)
+def _verdicts(step: _Step, graph: Any, path: str, counts: dict[str, int]) -> Iterator[Draft]:
+    traced = graphs.of_graph(graph)
+    shared = part_of(traced.fields | step.fields | {"subgraph": clean_text(path)})
+    donors, before, dead = step.donors or {}, step.before, _dead_nodes(graph)
+    # Nothing changes while this runs, so neighbours that hold the same object share its text.
+    last_stack = last_custom = None
+    module = module_part = labels = ""
+    for node in graph.nodes:
+        meta = node.meta
+        modules = meta.get("fwd_nn_module_stack", _ABSENT)
+        functions = meta.get("fwd_source_fn_stack", _ABSENT)
+        custom = meta.get("custom")
+        stack = modules if modules and modules is not _ABSENT else meta.get("nn_module_stack")
+        if stack is not last_stack:
+            last_stack = stack
+            *_, innermost = stack.values() if stack else (None,)
+            module, module_part = parts.modules.get(innermost) or parts.module_of(innermost)
+        if custom is not last_custom:
+            last_custom, labels = custom, parts.labels_of(custom).part
+        line = (parts.lines.get(trace) or parts.line_of(trace)) if (trace := meta.get("stack_trace")) else ""
 
-    donor = step.donors.get(meta.get("seq_nr")) if step.donors else None
-    old_modules, old_functions, old_custom, old_labels = before = step.before.get(node, _BARE)
-    modules, functions = meta.get("fwd_nn_module_stack", _ABSENT), meta.get("fwd_source_fn_stack", _ABSENT)
-    custom = meta.get("custom")
-    from_donor = (
-        donor is not None
-        and modules is donor.meta.get("nn_module_stack")
-        and functions is donor.meta.get("source_fn_stack")
-    )
-    changed = modules is not old_modules or functions is not old_functions or custom is not old_custom
+        tag = meta.get("partitioner_tag")
+        evidence = traced.evidence.get(node.name)
+        donor = donors.get(meta.get("seq_nr"))
+        old_modules, old_functions, old_custom, old_labels = old = before.get(node, _BARE)
+        from_donor = (
+            donor is not None
+            and modules is donor.meta.get("nn_module_stack")
+            and functions is donor.meta.get("source_fn_stack")
+        )
+        # A second copy step writes the same objects again, which no comparison can see.
+        if (
+            modules is not old_modules or functions is not old_functions or custom is not old_custom
+            or (from_donor and tag == "is_backward" and not meta.get("is_gradient_acc"))
+        ):  # fmt: skip
+            name, verdict = "meta.copied", "copied"
+            own = _COPIED[modules is not _ABSENT, functions is not _ABSENT, custom is not old_custom]
+            lost = ',"overwritten":{}' if old is _BARE else _overwritten(meta, module, old_labels, old_modules)
+            if donor is not None and from_donor:
+                home = traced if donor.graph is graph else graphs.of_graph(donor.graph)
+                own = f"{own}{lost}{_donor(donor, home, traced)}"
+                if evidence and (owner := evidence.owner):
+                    if labels != owner.labels:
+                        evidence = evidence.with_owner(owner.as_of_now(donor.meta.get("custom"), labels))
+                    if home.inside and home.inside.get(donor.name) is owner:
+                        own += ',"in_function":true'
+            else:
+                own += lost
+        elif donor is node:
+            name, verdict, own = "meta.indexed", "indexed", ""
+        else:
+            name, verdict = "meta.skipped", _reason(meta, step.donors, donor)
+            own = f',"reason":"{verdict}"'
+            if donor is not None and verdict == "duplicate_seq_nr":
+                own = _donor(donor, graphs.of_graph(donor.graph), traced) + own
 
-    # A second copy step writes the same objects again, which no comparison can see.
-    if changed or (from_donor and tag == "is_backward" and not meta.get("is_gradient_acc")):
-        event["event"], event["source"] = "meta.copied", "forward_node"
-        written = [*filter(meta.__contains__, _STACKS)]
-        event["fields"] = [*written, "custom"] if custom is not old_custom else written
-        event["overwritten"] = {} if before is _BARE else _overwritten(event, old_labels, old_modules)
-        if donor is not None and from_donor:
-            inside = _name_donor(event, donor, node, graph).inside
-            if evidence and evidence.owner and event.get("custom") != evidence.owner.place.get("custom"):
-                event["owner"] = evidence.owner.as_of_now(donor.meta.get("custom"), event.get("custom"))
-            if inside and evidence and evidence.owner and inside.get(donor.name) is evidence.owner:
-                event["in_function"] = True
-        return event, "copied"
-    if donor is node:
-        event["event"] = "meta.indexed"
-        return event, "indexed"
+        counts[verdict] += 1
+        if node in dead:
+            own += ',"dead":true'
+        tag = f',"tag":{quoted(tag)}' if type(tag) is str else ""
+        why = evidence.part if evidence else ""
+        yield name, module, f"{shared}{parts.name_part(node)}{module_part}{line}{labels}{tag}{why}{own}"
 
+
+def _reason(meta: dict[str, Any], donors: object, donor: Any) -> str:
     if "seq_nr" not in meta:
-        reason = "no_seq_nr"
-    elif step.donors is None:
-        reason = "unknown"
-    elif tag != "is_backward":
-        reason = "unknown" if donor is None else "duplicate_seq_nr"
-        if donor is not None:
-            _name_donor(event, donor, node, graph)
-    elif meta.get("is_gradient_acc"):
-        reason = "gradient_accumulation"
-    else:
-        reason = "no_forward_match" if donor is None else "unknown"
-    event["reason"] = reason
-    return event, reason
+        return "no_seq_nr"
+    if donors is None:
+        return "unknown"
+    if meta.get("partitioner_tag") != "is_backward":
+        return "unknown" if donor is None else "duplicate_seq_nr"
+    if meta.get("is_gradient_acc"):
+        return "gradient_accumulation"
+    return "no_forward_match" if donor is None else "unknown"
 
 
-def _name_donor(event: Event, donor: Any, node: Any, graph: Traced) -> Traced:
-    """Returns the donor's graph."""
-    event["from_node"] = donor.name
-    if donor.graph is not node.graph:
-        graph = graphs.of_graph(donor.graph)
-        event["from_graph"] = graph.id
-    return graph
+def _donor(donor: Any, home: Traced, here: Traced) -> Part:
+    named = f',"from_node":{quoted(donor.name)}'
+    return named if home is here else f'{named},"from_graph":"{home.id}"'
 
 
-def _overwritten(now: Event, old_labels: object, old_modules: object) -> dict[str, Any]:
+def _overwritten(meta: dict[str, Any], module: str, old_labels: object, old_modules: object) -> Part:
     overwritten: dict[str, Any] = {}
     if old_labels is not None:
-        labels = now.get("custom", {}).items()
+        labels = place_of(meta).get("custom", {}).items()
         if lost := {key: value for key, value in clean_labels(old_labels).items() if (key, value) not in labels}:
             overwritten["custom"] = lost
     if old_modules is not _ABSENT:
         old_module = place_of({"nn_module_stack": old_modules}).get("module")
-        if old_module and old_module != now.get("module"):
+        if old_module and old_module != module:
             overwritten["fwd_nn_module_stack"] = old_module
-    return overwritten
+    return part_of({"overwritten": overwritten})
 
 
 PATCHES = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -35,7 +36,7 @@ def _kind_of(op: Any) -> str:
 def _dispatched(call: tuple[Any, ...], result: Any, functional: bool = True) -> None:
     if running and not _is_grad_enabled():
         return  # an ordinary backward makes no autograd nodes
-    graph = _thread.traces[-1] if _thread.traces else owners.current_graph()
+    graph = traces[-1] if (traces := _thread.traces) else owners.current_graph()
     if graph is None or (tracing := graph.tracing) is None or result is NotImplemented or len(call) < 4:
         return
     if functional:
@@ -44,11 +45,11 @@ def _dispatched(call: tuple[Any, ...], result: Any, functional: bool = True) -> 
         return  # autograd works on the tensors of the outermost mode
     op = call[1]
     kind = _kinds.get(id(op)) or _kind_of(op)
-    if kind == "view":
-        tracing.timeline().views.saw_view(op, call[3], result, counter(), owners.owner_now(graph, tracing))
-    elif kind != "query":
-        views = tracing.timeline().views
-        if views.mutated or kind == "mutation":
+    if kind != "query":
+        views = (tracing.home if get_ident() == graph.thread else tracing.timeline()).views
+        if kind == "view":
+            views.saw_view(op, call[3], result, counter(), owners.owner_now(graph, tracing))
+        elif views.mutated or kind == "mutation":
             views.saw_op(call[3], counter(), mutates=kind == "mutation")
 
 

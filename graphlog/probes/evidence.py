@@ -5,70 +5,93 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphlog.events import Event, Place
-from graphlog.labels import users_labels
-from graphlog.probes.places import NO_LINE, attribution, line_of
+from graphlog.encoding import Part, fields_in, part_of
+from graphlog.events import Event
+from graphlog.probes.parts import NO_LABELS, labels_of, line_of, line_part, lines, module_of, modules
 from graphlog.values import clean_labels
 
 NOTHING: dict[Any, Any] = {}
 
 
 class Owner:
-    """A place in forward code: `place` for the log, and PyTorch's own objects for repair."""
+    """A place in forward code: `module`, `line` and `labels` for the log, and PyTorch's own objects for repair."""
 
-    __slots__ = ("custom", "module_stack", "modules_from", "place", "source_fn_stack")
+    __slots__ = ("custom", "labels", "line", "module", "module_stack", "modules_from", "source_fn_stack")
 
-    def __init__(self, custom: Any, module_stack: Any, source_fn_stack: Any, stack_trace: object) -> None:
-        self.custom: dict[Any, Any] = users_labels(custom) if custom and type(custom) is dict else {}
+    def __init__(self, custom: Any, module_stack: Any, source_fn_stack: Any, stack_trace: str | None) -> None:
+        labels = labels_of(custom) if type(custom) is dict else NO_LABELS
+        self.custom = labels.users  # shared: do not change it
+        self.labels = labels.users_part
         self.module_stack = module_stack
         self.modules_from = "node"  # or "tracer", or "us" where PyTorch keeps no module stack
         self.source_fn_stack = source_fn_stack
-        self.place: Place = attribution({}, self.custom or None, module_stack, stack_trace)
+        self.module = ""
+        if module_stack:
+            *_, innermost = module_stack.values()
+            self.module = (modules.get(innermost) or module_of(innermost))[1]
+        self.line = (lines.get(stack_trace) or line_of(stack_trace)) if stack_trace else ""
 
     @classmethod
     def of_meta(cls, meta: dict[str, Any]) -> Owner:
         stacks = meta.get("nn_module_stack"), meta.get("source_fn_stack")
         return cls(meta.get("custom"), *stacks, meta.get("stack_trace"))
 
+    @property
+    def place(self) -> Part:
+        return f"{self.module}{self.line}{self.labels}"
+
     def at(self, line: object) -> Owner:
         if isinstance(line, tuple):
-            self.place["file"], self.place["line"] = line
+            self.line = line_part(line)
         return self
 
-    def as_of_now(self, live: Any, recorded: dict[str, Any] | None) -> Place:
-        """`place`, for a node that took the labels `live`. An object among them may have changed since the forward."""
-        if not live or not recorded or not self.custom:
-            return self.place
-        shared = [key for key, value in self.custom.items() if key in recorded and live.get(key, self) is value]
-        return {**self.place, "custom": self.place["custom"] | {key: recorded[key] for key in shared}}
+    def as_of_now(self, live: Any, recorded: Part) -> Owner:
+        """For a node that took the labels `live`. An object among them may have changed since the forward."""
+        if not live or not recorded or not self.labels:
+            return self
+        now = fields_in(recorded)["custom"]
+        shared = {key: now[key] for key, value in self.custom.items() if key in now and live.get(key, self) is value}
+        other = self._like(None)
+        other.labels = part_of({"custom": fields_in(self.labels)["custom"] | shared})
+        return other
 
     def with_labels(self, labels: dict[Any, Any]) -> Owner:
-        if not labels:
-            return self
-        other = Owner(self.custom | labels, self.module_stack, self.source_fn_stack, None)
-        other.place = self.place | other.place
-        other.modules_from = self.modules_from
+        return self._like(self.custom | labels) if labels else self
+
+    def _like(self, custom: Any) -> Owner:
+        other = Owner(custom, self.module_stack, self.source_fn_stack, None)
+        other.line, other.modules_from = self.line, self.modules_from
         return other
 
 
 class Evidence:
     """What was going on when a node was made during a backward. None of it comes from `seq_nr` or a tag."""
 
-    __slots__ = ("fields", "kept", "line", "owner", "role", "written")
+    __slots__ = ("grad_fn", "kept", "line", "owner", "part", "role", "written")
 
     def __init__(
-        self, role: str, owner: Owner | None, written: dict[Any, Any], kept: Sequence[Any], grad_fn: Event
+        self, role: str, owner: Owner | None, written: dict[Any, Any], kept: Sequence[Any], grad_fn: Part
     ) -> None:
         self.role = role
         self.owner = owner
         self.written = written
         self.kept = kept
-        self.fields = fields = grad_fn | {"role": role}
-        self.line = NO_LINE
+        self.grad_fn = grad_fn
         if owner:
-            fields["owner"] = owner.place
-            self.line = line_of(owner.place)
+            self.line = owner.line
+            place = f"{owner.module}{owner.line}{owner.labels}"
+            self.part = f'{grad_fn},"role":"{role}","owner":{{{place[1:]}}}'
+        else:
+            self.line = ""
+            self.part = f'{grad_fn},"role":"{role}"'
         if written:
-            fields["written"] = clean_labels(written)
+            self.part += part_of({"written": clean_labels(written)})
         if kept:
-            fields["kept"] = list(clean_labels(dict.fromkeys(kept, 0)))
+            self.part += part_of({"kept": list(clean_labels(dict.fromkeys(kept, 0)))})
+
+    @property
+    def fields(self) -> Event:
+        return fields_in(self.part)
+
+    def with_owner(self, owner: Owner) -> Evidence:
+        return Evidence(self.role, owner, self.written, self.kept, self.grad_fn)

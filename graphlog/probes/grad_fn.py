@@ -6,7 +6,7 @@ from torch.fx import traceback as fx_traceback
 
 from graphlog import hub, spans
 from graphlog.events import Event
-from graphlog.probes.backward import current_autograd_node, fields_of
+from graphlog.probes.backward import current_autograd_node
 from graphlog.probes.owners import current_graph
 from graphlog.probes.patching import Patch
 
@@ -18,7 +18,7 @@ def _report(name: str) -> None:
     graph = current_graph()
     event: Event = (graph.fields if graph else hub.in_compile({})) | {"event": name}
     if (node := current_autograd_node()) is not None:
-        event["grad_fn"] = fields_of(node)["grad_fn"]
+        event["grad_fn"] = node.name()
     if numbers[-1] < 2**63:
         event["grad_fn_seq_nr"] = numbers[-1]
     hub.emit([event], graph.span if graph else spans.current.span, "grad_fn")

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from graphlog import hub, spans
-from graphlog.events import BLANK, Event, Place
+from graphlog.encoding import Part, fields_in, part_of, quoted
 from graphlog.notices import describe
-from graphlog.probes.places import NO_LINE, OWN_DIR, TORCH_DIR, Line, line_of, source_seen
+from graphlog.probes.places import OWN_DIR, TORCH_DIR, source_text
 from graphlog.values import clean_text
 
 if TYPE_CHECKING:
@@ -45,16 +45,17 @@ class Traced:
         self.purpose = purpose
         self.parent = parent
         self.quiet = purpose in _QUIET
-        self.fields = hub.in_compile({"event": "", "graph": self.id, "purpose": purpose})
-        self.blank = BLANK | self.fields  # for `hub.emit_nodes`
+        self.fields = hub.in_compile({"graph": self.id, "purpose": purpose})
+        self.part = part_of(self.fields)
         self.refs: list[weakref.ref[Any]] = []  # they take it out of `known`
         self.span = spans.Span(spans.current.span)
         self.thread = threading.get_ident()
         threads.add(self.thread)
         self.node_count = 0
         self.open = False
-        self.lines: set[Line] = parent.lines if parent else {NO_LINE}  # those quoted so far
+        self.lines: set[Part] = parent.lines if parent else {""}  # those quoted so far
         self.tracing: Tracing | None = None  # while Tracer.trace runs
+        self.waiting: list[tuple[Any, ...]] | None = None  # new nodes, while Dynamo is still filling them in
         self.evidence: dict[str, Evidence] = {}  # by node name, for nodes made during a backward
         self.inside: dict[str, Owner] = {}  # the first node of each autograd.Function's forward()
 
@@ -75,15 +76,12 @@ class Traced:
                 event["subgraphs"] = held
             hub.finish(event, self.span)
 
-    def quote(self, *places: Place) -> list[Event]:
-        """The text of source lines the first time they are named, so that the log reads well on another machine."""
-        events = []
-        for place in places:
-            if (where := line_of(place)) not in self.lines:
-                self.lines.add(where)
-                if seen := source_seen(place["file"], place["line"]):
-                    events.append(self.fields | seen)
-        return events
+    def quote(self, line: Part) -> None:
+        """The text of a source line the first time it is named, so that the log reads well on another machine."""
+        self.lines.add(line)
+        where = fields_in(line)
+        if hub.recordings and (text := source_text(where["file"], where["line"])):
+            hub.emit_node("source.seen", None, f'{self.part}{line},"text":{quoted(text)}', self.span)
 
 
 class _Thread(threading.local):

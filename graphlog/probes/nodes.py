@@ -2,171 +2,205 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator
-from typing import Any, cast
+from threading import get_ident
+from typing import Any
 
 import torch
 from torch.fx import traceback as fx_traceback
 
 from graphlog import hub
+from graphlog.encoding import Part, part_of, quoted
 from graphlog.events import Event
 from graphlog.probes import graphs, owners, state
-from graphlog.probes.backward import current_autograd_node, fields_of, running
+from graphlog.probes.backward import current_autograd_node, grad_fn_of, running
 from graphlog.probes.graphs import Traced, threads
+from graphlog.probes.parts import (
+    labels_of,
+    line_of,
+    lines,
+    module_of,
+    modules,
+    name_part,
+    new_memo,
+    remember,
+    target_of,
+    targets,
+)
 from graphlog.probes.patching import Patch
-from graphlog.probes.places import about, attribution, location
-from graphlog.probes.timeline import counter
+from graphlog.probes.places import location, place_of
+from graphlog.probes.timeline import Tracing, counter
 from graphlog.values import clean_labels
 
 _INHERITABLE = frozenset({"stack_trace", "autograd_backward", *torch.fx.proxy._COPY_META_FIELDS})
 _is_preserving_seq_nr = getattr(fx_traceback, "_is_preserving_node_seq_nr", bool)  # not in 2.10
 _known = graphs.known
+_Keys = tuple[Any, ...]  # those of a new node's meta, then None, then those of the tracing context
+_inherited: dict[_Keys, Part] = new_memo()
 
 
-class _Dynamo(threading.local):
-    """Dynamo adds a node's module and line after making it, so its events wait until it has."""
-
-    waiting: list[tuple[Traced, Any, list[Event]]] | None = None
-
-
-_dynamo = _Dynamo()
+def _inherited_part(keys: _Keys) -> Part:
+    end = keys.index(None)
+    fields = [field for field in keys[:end] if field in _INHERITABLE and field in keys[end:]]
+    return remember(_inherited, keys, part_of({"inherited": fields}))
 
 
-def _source_of(number: int, context: dict[str, Any], replayed: Any) -> str:
-    """Which source PyTorch's order of precedence picks, checked against the number that the node really got."""
-    if replayed is not None and not _is_preserving_seq_nr() and "seq_nr" in replayed.meta:
-        return "replay_node" if number == replayed.meta["seq_nr"] else "unknown"
-    if context.get("in_grad_fn", 0) > 0:
-        return "grad_fn" if number == context["grad_fn_seq_nr"][-1] else "unknown"
-    if _is_preserving_seq_nr():
-        return "preserved" if number == context.get("seq_nr") else "unknown"
-    return "counter" if number == counter() - 1 else "unknown"
+def _created(call: tuple[Any, ...], node: Any, keys: _Keys = ()) -> None:
+    """Runs for every traced node, between long stretches of PyTorch's code. It has `keys` if the node had to wait.
 
-
-def _created(call: tuple[Any, ...], node: Any) -> None:
-    """Runs for every traced node, between long stretches of PyTorch's code: each step here costs."""
+    The processor's caches are cold by then, so each step costs, and a call most of all. Hence its length.
+    """
     graph = _known.get(id(node.graph)) or graphs.of_tracer(call[0])
-    graph.node_count += 1
     meta = node.meta
-    if graph.quiet:
-        if "seq_nr" not in meta:
-            return
-        if not graph.open:
-            graph.start()
+    context = fx_traceback.current_meta
+    if not keys:
+        graph.node_count += 1
+        keys = (*meta, None, *context)
+        if graph.waiting is not None:
+            return graph.waiting.append((call, node, keys))
+        if graph.quiet:
+            if "seq_nr" not in meta:
+                return
+            if not graph.open:
+                graph.start()
 
+    # Its origin and owner. In the three usual cases, `_observe` would only confirm what is known already.
     autograd_node = current_autograd_node()
-    entry = running.get(autograd_node)
+    replayed = fx_traceback.current_replay_node
     tracing = graph.tracing
-    evidence = tracing and owners.observe(graph, tracing, node, entry if entry and entry.graph is graph else None)
+    stack, line = None, ""
+    if tracing is None:
+        why = "" if autograd_node is None else grad_fn_of(autograd_node)
+    elif replayed is not None or tracing.applying:
+        why, stack, line = _observe(graph, tracing, node)
+    elif (source := tracing.source) and source.is_plain and autograd_node is None:
+        why = source.part
+    elif (
+        not source and (entry := running.get(autograd_node)) and (evidence := entry.plain) and entry.graph is graph
+        and not tracing.recomputing and "custom" not in meta
+        and counter() == tracing.home.upto and get_ident() == graph.thread
+    ):  # fmt: skip
+        tracing.previous_op = None
+        graph.evidence[node.name] = evidence
+        why = evidence.part
+    else:
+        why, stack, line = _observe(graph, tracing, node)
     if not hub.recordings:
         return  # repair alone is on
 
-    event = about(node, "seq_nr.assigned", graph.blank)
-    event["inputs"] = [each.name for each in node._input_nodes]
-    if tracing:
-        if source := tracing.source:
-            event["origin_graph"] = source.graph_id
-            event["origin_node"] = source.node.name
-            if "module_class" not in event and call[0].module_stack:
-                attribution(event, None, call[0].module_stack, None)
-        elif tracing.previous_op and node.op not in ("placeholder", "output"):
-            # Plain Python code: PyTorch adds the module a moment later or never, and the line likewise.
-            place = {field: value for field, value in tracing.previous_op.place.items() if field != "custom"}
-            event.update(cast(Event, {field: value for field, value in place.items() if field not in event}))
-    if evidence:
-        event |= evidence.fields
-    if autograd_node is not None and not (entry and evidence and evidence is entry.plain):
-        event |= entry.fields if entry else fields_of(autograd_node)
+    if "nn_module_stack" in meta:
+        stack = meta["nn_module_stack"] or stack
+    if stack:
+        *_, innermost = stack.values()
+        path, module = modules.get(innermost) or module_of(innermost)
+    else:
+        path = module = ""
+    if "stack_trace" in meta and (trace := meta["stack_trace"]):
+        line = lines.get(trace) or line_of(trace) or line
+    if line not in graph.lines:
+        graph.quote(line)
+    labels = labels_of(meta["custom"]).part if "custom" in meta else ""
+    target = targets.get(id(node.target)) or target_of(node.target)
+    inputs = ""
+    for each in node._input_nodes:
+        inputs = f"{inputs},{quoted(each.name)}" if inputs else quoted(each.name)
 
-    context, replayed = fx_traceback.current_meta, fx_traceback.current_replay_node
     if "seq_nr" in meta:
-        event["source"] = _source_of(event["seq_nr"], context, replayed)
-        event["inherited"] = [field for field in meta if field in _INHERITABLE and field in context]
-    else:
-        event["event"] = "node.created"
-    events = [event]
-    if replayed is not None or "is_gradient_acc" in meta or len(threads) > 1:
-        events += [_sibling(event, own) for own in _also(graph, meta, event)]
-
-    if tracing is None:
-        if _dynamo.waiting is not None and graph.purpose.startswith("dynamo"):
-            _dynamo.waiting.append((graph, node, events))
+        # Which source PyTorch's order of precedence picks, checked against the number that the node really got.
+        if replayed is not None and not _is_preserving_seq_nr() and "seq_nr" in replayed.meta:
+            how, number = "replay_node", replayed.meta["seq_nr"]
+        elif "in_grad_fn" in context and context["in_grad_fn"] > 0:
+            how, number = "grad_fn", context["grad_fn_seq_nr"][-1]
+        elif _is_preserving_seq_nr():
+            how, number = "preserved", context.get("seq_nr")
         else:
-            _emit_untraced(graph, node, events)
-    elif (event.get("file"), event.get("line")) in graph.lines and (not evidence or evidence.line in graph.lines):
-        hub.emit_nodes(events, graph.span)
+            how, number = "counter", counter() - 1
+        if number != meta["seq_nr"]:
+            how, number = "unknown", int(meta["seq_nr"])
+        fields = (
+            f'{graph.part},"node":{quoted(node.name)},"op":"{node.op}","target":{target},"seq_nr":{number}{module}'
+            f'{line}{labels},"inputs":[{inputs}]{why},"source":"{how}"{_inherited.get(keys) or _inherited_part(keys)}'
+        )
+        hub.emit_node("seq_nr.assigned", path, fields, graph.span)
     else:
-        hub.emit(graph.quote(event, event.get("owner", {})) + events, graph.span)
+        how, fields = "", f'{graph.part}{name_part(node)}{module}{line}{labels},"inputs":[{inputs}]{why}'
+        hub.emit_node("node.created", path, fields, graph.span)
 
-
-def _also(graph: Traced, meta: dict[str, Any], made: Event) -> Iterator[Event]:
-    """What else there is to say about a new node."""
-    if "is_gradient_acc" in meta:
-        yield {"event": "gradient_acc.tagged"}
-    if (replayed := fx_traceback.current_replay_node) is not None and "is_functional_regenerated" in meta:
-        yield _regenerated(meta, fx_traceback.current_meta, replayed, made)
-    if "custom" in made:
-        yield from state.foreign_labels(graph, made)
-    if "seq_nr" in made and (thread := state.foreign_source(graph)):
-        yield {"event": "state.leaked", "what": "current_meta", "thread": thread}
-
-
-def _emit_untraced(graph: Traced, node: Any, events: list[Event]) -> None:
-    """For a graph that is built outside Tracer.trace, and so ends with its output."""
-    if quotes := graph.quote(events[0]):
-        hub.emit(quotes, graph.span)
-    hub.emit_nodes(events, graph.span)
-    if node.op == "output":
+    if replayed is not None or "is_gradient_acc" in meta or len(threads) > 1:
+        why = why.removeprefix(tracing.source.part) if tracing and tracing.source else why
+        for name, own in _also(graph, meta, how):
+            hub.emit_node(name, path, f"{graph.part}{name_part(node)}{module}{line}{labels}{why}{own}", graph.span)
+    if tracing is None and node.op == "output":  # a graph that is built outside Tracer.trace has no other end
         graph.finish()
 
 
-def _sibling(made: Event, own: Event) -> Event:
-    """Another event about the same node."""
-    event = made.copy()
-    for field in ("inputs", "inherited", "source", "origin_graph", "origin_node"):
-        event.pop(field, None)  # type: ignore[misc]
-    return event | own
+def _observe(graph: Traced, tracing: Tracing, node: Any) -> tuple[Part, Any, Part]:
+    """The node's origin and evidence; and the module stack and the line that stand in if it has none."""
+    autograd_node = current_autograd_node()
+    why = "" if autograd_node is None else grad_fn_of(autograd_node)
+    if evidence := owners.observe(graph, tracing, node, owners.running_in(graph)):
+        why = why + evidence.part.removeprefix(evidence.grad_fn) if why else evidence.part
+        if evidence.line not in graph.lines:
+            graph.quote(evidence.line)
+    if tracing.source:
+        return tracing.source.part + why, tracing.tracer.module_stack, ""
+    if (previous := tracing.previous_op) and node.op not in ("placeholder", "output"):
+        # Plain Python code: PyTorch adds the module a moment later or never, and the line likewise.
+        return why, previous.module_stack, previous.line
+    return why, None, ""
 
 
-def _regenerated(meta: dict[str, Any], context: dict[str, Any], replayed: Any, made: Event) -> Event:
+def _also(graph: Traced, meta: dict[str, Any], how: str) -> list[tuple[str, Part]]:
+    """What else there is to say about a new node: the name of each event, and its own fields."""
+    events = [("gradient_acc.tagged", "")] if "is_gradient_acc" in meta else []
+    if (replayed := fx_traceback.current_replay_node) is not None and "is_functional_regenerated" in meta:
+        events.append(("meta.copied", part_of(_regenerated(graph, meta, replayed, how))))
+    if len(threads) > 1:
+        leaks = state.foreign_labels(graph, meta["custom"]) if meta.get("custom") is not None else []
+        if "seq_nr" in meta and (thread := state.foreign_source(graph)):
+            leaks.append({"what": "current_meta", "thread": thread})
+        events += [("state.leaked", part_of(leak)) for leak in leaks]
+    return events
+
+
+def _regenerated(graph: Traced, meta: dict[str, Any], replayed: Any, how: str) -> Event:
     """What a view that functionalization rebuilt took from the original, in place of its own context's."""
-    fields = ["seq_nr"] if made.get("source") == "replay_node" else []
+    context, place = fx_traceback.current_meta, place_of(meta)
+    fields = ["seq_nr"] if how == "replay_node" else []
     fields += [f for f in ("custom", "stack_trace") if f in replayed.meta and meta.get(f) is replayed.meta[f]]
     overwritten: dict[str, Any] = {}
     if "seq_nr" in fields:
         own_number = context["grad_fn_seq_nr"][-1] if context.get("in_grad_fn", 0) > 0 else counter() - 1
-        if own_number != made["seq_nr"]:
+        if own_number != meta["seq_nr"]:
             overwritten["seq_nr"] = own_number
     if "custom" in fields and context.get("custom"):
         own = clean_labels(context["custom"])
-        if lost := {key: value for key, value in own.items() if (key, value) not in made.get("custom", {}).items()}:
+        if lost := {key: value for key, value in own.items() if (key, value) not in place.get("custom", {}).items()}:
             overwritten["custom"] = lost
     own_line = location(context.get("stack_trace") or "")
-    if "stack_trace" in fields and own_line and own_line != (made.get("file"), made.get("line")):
+    if "stack_trace" in fields and own_line and own_line != (place.get("file"), place.get("line")):
         overwritten["stack_trace"] = f"{own_line[0]}:{own_line[1]}"
-    event: Event = {"event": "meta.copied", "source": "replay_node", "from_node": replayed.name, "fields": fields}
+    event: Event = {"source": "replay_node", "from_node": replayed.name, "fields": fields}
     event["overwritten"] = overwritten
-    if (graph := graphs.of_graph(replayed.graph).id) != made["graph"]:
-        event["from_graph"] = graph
-    if module := attribution({}, None, replayed.meta.get("nn_module_stack"), None).get("module"):
+    if (other := graphs.of_graph(replayed.graph)) is not graph:
+        event["from_graph"] = other.id
+    if module := place_of({"nn_module_stack": replayed.meta.get("nn_module_stack")}).get("module"):
         event["from_module"] = module
     return event
 
 
-def _dynamo_begins(*args: object, **kwargs: object) -> bool | None:
-    if _dynamo.waiting is not None:
+def _dynamo_begins(tracer: Any, *args: object, **kwargs: object) -> Traced | None:
+    """Dynamo adds a node's module and line after making it, so its events wait until it has."""
+    graph = _known.get(id(tracer.graph)) or graphs.of_tracer(tracer)
+    if graph.waiting is not None:
         return None  # lifting an argument makes nodes in the middle of making another
-    _dynamo.waiting = []
-    return True
+    graph.waiting = []
+    return graph
 
 
-def _dynamo_is_done(token: bool, error: BaseException | None) -> None:
-    waiting, _dynamo.waiting = _dynamo.waiting, None
-    for graph, node, events in waiting or ():
-        for event in events:
-            attribution(event, None, node.meta.get("nn_module_stack"), node.meta.get("stack_trace"))
-        _emit_untraced(graph, node, events)
+def _dynamo_is_done(graph: Traced, error: BaseException | None) -> None:
+    waiting, graph.waiting = graph.waiting, None
+    for call, node, keys in waiting or ():
+        _created(call, node, keys)
 
 
 PATCHES = (

@@ -67,6 +67,10 @@ def owner_now(graph: Traced, tracing: Tracing) -> Owner | None:
         return entry.owner and entry.owner.with_labels(written)
     if source and source.owner:
         return source.owner
+    if source and source.is_plain:
+        meta, custom = source.node.meta, fx_traceback.current_meta.get("custom")
+        source.owner = Owner(custom, meta["nn_module_stack"], meta.get("source_fn_stack"), meta.get("stack_trace"))
+        return source.owner
     runs = source.node if source else caller("trace")
     if evidence := source.evidence if source else inherited(graph, runs):
         return evidence.owner and evidence.owner.with_labels(evidence.written)
@@ -81,24 +85,14 @@ def owner_now(graph: Traced, tracing: Tracing) -> Owner | None:
 def settle(graph: Traced, tracing: Tracing) -> None:
     """Gives the autograd nodes made since the last call to the context that is about to end."""
     timeline = tracing.home if get_ident() == graph.thread else tracing.timeline()
-    if counter() != timeline.upto:
-        timeline.close_stretch(owner_now(graph, tracing), None if tracing.source else tracing.previous_op)
+    if (now := counter()) != timeline.upto:
+        timeline.close_stretch(now, owner_now(graph, tracing), None if tracing.source else tracing.previous_op)
 
 
 def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -> Evidence | None:
     """Takes note of a new node. Returns its evidence, or None for a forward node."""
     source, replayed = tracing.source, fx_traceback.current_replay_node
-    if counter() != tracing.home.upto or get_ident() != graph.thread:
-        settle(graph, tracing)
-    if not tracing.applying and replayed is None:  # the two common cases, in as few steps as can be
-        if entry is None:
-            if source and not (source.evidence or source.under or graph.parent):
-                return None
-        elif entry.plain and not (source or tracing.recomputing or "custom" in node.meta):
-            tracing.previous_op = None
-            graph.evidence[node.name] = entry.plain
-            return entry.plain
-
+    settle(graph, tracing)
     runs = None
     if source is None:
         runs = None if entry else caller("trace")
@@ -115,7 +109,7 @@ def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -
         # Functionalization rebuilds a tensor when it is next read. The work is still that of its maker.
         evidence = graphs.of_graph(replayed.graph).evidence.get(replayed.name)
         if evidence is None and entry:
-            evidence = Evidence(entry.role, Owner.of_meta(replayed.meta), NOTHING, [], entry.fields)
+            evidence = Evidence(entry.role, Owner.of_meta(replayed.meta), NOTHING, [], entry.grad_fn)
     elif runs:
         evidence = source.evidence if source else inherited(graph, runs)
     if evidence is None and entry:
@@ -125,7 +119,7 @@ def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -
         outer = running.get(current_autograd_node())
         if outer and outer.role == "backward":
             owner = _forward_place(tracing, runs)
-            evidence = Evidence("recompute", owner, NOTHING, _others(node, owner, NOTHING), outer.fields)
+            evidence = Evidence("recompute", owner, NOTHING, _others(node, owner, NOTHING), outer.grad_fn)
     if evidence:
         graph.evidence[node.name] = evidence
     return evidence
@@ -134,11 +128,11 @@ def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -
 def _from_engine(tracing: Tracing, node: Any, entry: Running) -> Evidence:
     source = tracing.source if tracing.source and tracing.source.under is entry else None
     if entry.done or (entry.is_leaf and not source and not caller("_engine_run_backward")):
-        return Evidence("accumulation", None, NOTHING, [], entry.fields)
+        return Evidence("accumulation", None, NOTHING, [], entry.grad_fn)
     has = node.meta.get("custom")
     recomputes = tracing.recomputing or entry.reruns
     if not has and not recomputes:
-        return entry.plain or Evidence(entry.role, entry.owner, NOTHING, [], entry.fields)
+        return entry.plain or Evidence(entry.role, entry.owner, NOTHING, [], entry.grad_fn)
 
     role, owner, written = entry.role, entry.owner, state.labels_written_under(entry)
     if recomputes:
@@ -149,7 +143,7 @@ def _from_engine(tracing: Tracing, node: Any, entry: Running) -> Evidence:
         written = {k: v for k, v in users_labels(has).items() if k not in owners or not same(v, owners[k])}
     if has and same(has.get("phase"), "backward"):
         written = written | {"phase": "backward"}  # set around a backward call; PyTorch's remat pass looks for it
-    return Evidence(role, owner, written, _others(node, owner, written), entry.fields)
+    return Evidence(role, owner, written, _others(node, owner, written), entry.grad_fn)
 
 
 def _others(node: Any, owner: Owner | None, written: dict[Any, Any]) -> list[Any]:
@@ -165,7 +159,7 @@ def _recomputed(tracing: Tracing, source: Source | None, call: Owner | None, wri
         return here if source else None
     owner = Owner(call.custom | written, here.module_stack or call.module_stack, call.source_fn_stack, None)
     owner.modules_from = here.modules_from
-    owner.place = call.place | owner.place if not here.module_stack else owner.place
+    owner.line = "" if here.module_stack else call.line
     return owner.at(caller("_engine_run_backward"))
 
 

@@ -173,8 +173,11 @@ class _Site:
                 try:
                     yield next(steps)
                 finally:
-                    if token is not None:
-                        shielded(where, finish, token, None)
+                    try:
+                        if token is not None:
+                            finish(token, None)
+                    except Exception as error:
+                        _fault(where, error)
             except BaseException as error:
                 with contextlib.suppress(StopIteration):
                     steps.throw(error)

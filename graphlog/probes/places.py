@@ -31,8 +31,7 @@ _GETATTR = re.compile(r"getattr\(([^()]*), '([^']*)'\)")
 # How Dynamo reaches a module through a wrapper that has replaced its forward.
 _WRAPPED_FORWARD = re.compile(r"\.forward(?:\.(?:__closure__\.\d+\.cell_contents|__wrapped__|func))*\.__self__")
 _ROOTS = ("L.self", "L.fn", "L.args.0", "L", "G")
-Line = tuple[str | None, int | None]
-NO_LINE: Line = (None, None)
+_OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _targets: dict[int, str] = {}
 _named: list[object] = []  # so that their ids stay theirs; these live for ever anyway, unlike a user's function
 _nodes_by_name: weakref.WeakKeyDictionary[Any, Mapping[str, Any]] = weakref.WeakKeyDictionary()
@@ -41,62 +40,66 @@ _nodes_by_name: weakref.WeakKeyDictionary[Any, Mapping[str, Any]] = weakref.Weak
 @lru_cache(maxsize=4096)
 def location(stack_trace: str) -> tuple[str, int] | None:
     """The innermost frame outside PyTorch or, when there is none, the innermost one."""
-    frames = _FRAME.findall(stack_trace)
-    if not frames:
-        return None
-    file, line = next((frame for frame in reversed(frames) if not frame[0].startswith(_NOT_USERS)), frames[-1])
-    return clean_text(file), int(line)
+    chosen, end = None, len(stack_trace)
+    while (end := stack_trace.rfind('File "', 0, end)) >= 0:
+        if frame := _FRAME.match(stack_trace, end):
+            if not frame[1].startswith(_NOT_USERS):
+                chosen = frame
+                break
+            chosen = chosen or frame
+    return chosen and (clean_text(chosen[1]), int(chosen[2]))
 
 
-def line_of(place: Place) -> Line:
-    return place.get("file"), place.get("line")
+def source_text(file: str, line: int) -> str:
+    """Empty if it cannot be had."""
+    return clean_text(linecache.getline(file, line).strip(), 300)
 
 
 def source_seen(file: str, line: int) -> Event | None:
-    """The event that quotes a source line, if its text can be had."""
-    text = clean_text(linecache.getline(file, line).strip(), 300)
+    text = source_text(file, line)
     return {"event": "source.seen", "file": file, "line": line, "text": text} if text else None
 
 
-@lru_cache(maxsize=4096)
 def module_path(recorded: str) -> str:
     """`L['self'].layers[0].mlp`, as Dynamo records it, is `layers.0.mlp`, as `named_modules` would."""
-    path, changed = recorded, 1
-    while changed:
-        path, changed = _GETATTR.subn(r"\1.\2", path)
-    path = _SUBSCRIPT.sub(lambda match: "." + (match[1] or match[2] or match[3] or ""), path)
-    path = _WRAPPED_FORWARD.sub("", path)
+    path = recorded.replace("L['self']", "L.self", 1)
+    while "getattr(" in path and (shorter := _GETATTR.sub(r"\1.\2", path)) != path:
+        path = shorter
+    if "[" in path:
+        path = _SUBSCRIPT.sub(lambda match: "." + (match[1] or match[2] or match[3] or ""), path)
+    if ".forward" in path:
+        path = _WRAPPED_FORWARD.sub("", path)
     if recorded.startswith(("L[", "G[", "getattr(")):
-        root = next((root for root in _ROOTS if path == root or path.startswith(root + ".")), "")
-        path = path[len(root) :].lstrip(".")
+        for root in _ROOTS:
+            if path == root or path.startswith(root + "."):
+                return clean_text(path[len(root) + 1 :])
     return clean_text(path)
 
 
-@lru_cache(maxsize=8192)
-def _static_place(module: Any, stack_trace: str | None) -> Event:
-    """Many nodes share an entry of `nn_module_stack` and a stack trace. The result is shared too: do not change it."""
-    place: Event = {}
-    if module:
-        path, kind = module if type(module) is tuple else ("", module)
-        if path := module_path(path):
-            place["module"] = path
-        place["module_class"] = kind.__name__ if isinstance(kind, type) else str(kind).rpartition(".")[2]
-    if stack_trace and (found := location(stack_trace)):
-        place["file"], place["line"] = found
-    return place
-
-
-def attribution(into: Any, custom: object, module_stack: Any, stack_trace: Any) -> Any:
-    """Adds the fields of a `Place` that are known to `into`, and returns it."""
-    into |= _static_place(module_stack[next(reversed(module_stack))] if module_stack else None, stack_trace)
-    if custom is not None and (labels := clean_labels(custom)):
-        into["custom"] = labels
-    return into
+@lru_cache(maxsize=4096)
+def module_names(entry: Any) -> tuple[str, str]:
+    """The path and the class in an entry of `nn_module_stack`."""
+    path, kind = entry if type(entry) is tuple else ("", entry)
+    return module_path(path), kind.__name__ if isinstance(kind, type) else str(kind).rpartition(".")[2]
 
 
 def place_of(meta: Mapping[str, Any]) -> Place:
-    stack = meta.get("fwd_nn_module_stack") or meta.get("nn_module_stack")
-    return cast(Place, attribution({}, meta.get("custom"), stack, meta.get("stack_trace")))
+    place: Place = {}
+    if (stack := meta.get("fwd_nn_module_stack") or meta.get("nn_module_stack")) and (
+        entry := stack[next(reversed(stack))]
+    ):
+        path, kind = module_names(entry)
+        place = {"module": path, "module_class": kind} if path else {"module_class": kind}
+    if (stack_trace := meta.get("stack_trace")) and (found := location(stack_trace)):
+        place["file"], place["line"] = found
+    if (custom := meta.get("custom")) is not None and (labels := clean_labels(custom)):
+        place["custom"] = labels
+    return place
+
+
+def lives_for_ever(target: Any) -> bool:
+    """Whether `target_name` has found it to be PyTorch's or Python's own, and holds on to it."""
+    return id(target) in _targets
 
 
 def target_name(target: Any) -> str:
@@ -104,7 +107,7 @@ def target_name(target: Any) -> str:
         return target
     if known := _targets.get(id(target)):
         return known
-    is_operator = isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    is_operator = isinstance(target, _OPERATORS)
     name = str(target) if is_operator else getattr(target, "__name__", None)
     module = None if is_operator else getattr(target, "__module__", None)
     if not isinstance(name, str):
@@ -118,19 +121,10 @@ def target_name(target: Any) -> str:
 
 def about(node: Any, name: str, graph: Event) -> Event:
     """The event `name` about `node`, as the node is now. `graph` holds the fields of its graph."""
-    meta = node.meta
-    event = graph.copy()
-    event["event"] = name
-    event["node"] = node.name
-    event["op"] = node.op
-    event["target"] = _targets.get(id(node.target)) or target_name(node.target)
-    if type(number := meta.get("seq_nr")) is int:
+    event: Event = graph | {"event": name, "node": node.name, "op": node.op, "target": target_name(node.target)}
+    if type(number := node.meta.get("seq_nr")) is int:
         event["seq_nr"] = number
-    stack = meta.get("fwd_nn_module_stack") or meta.get("nn_module_stack")
-    event |= _static_place(stack[next(reversed(stack))] if stack else None, meta.get("stack_trace"))
-    if (custom := meta.get("custom")) is not None and (labels := clean_labels(custom)):
-        event["custom"] = labels
-    return event
+    return event | cast(Event, place_of(node.meta))
 
 
 def caller(boundary: str) -> Any:

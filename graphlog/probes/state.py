@@ -50,7 +50,7 @@ def thread_name(ident: int) -> str:
     return clean_text(next((t.name for t in threading.enumerate() if t.ident == ident), f"thread {ident}"))
 
 
-def foreign_labels(graph: Traced, made: Event) -> list[Event]:
+def foreign_labels(graph: Traced, custom: object) -> list[Event]:
     """The labels on a new node that were last set by a thread which is not tracing it."""
     ours = (graph.thread, threading.get_ident())
     for block in blocks:
@@ -60,13 +60,10 @@ def foreign_labels(graph: Traced, made: Event) -> list[Event]:
         return []
     setters = {key: (block.thread, value) for block in blocks[:] for key, value in clean_labels(block.labels).items()}
     by_thread: dict[int, dict[str, Any]] = {}
-    for key, value in made.get("custom", {}).items():
+    for key, value in clean_labels(custom).items():
         if key in setters and setters[key][0] not in ours and setters[key][1] == value:
             by_thread.setdefault(setters[key][0], {})[key] = value
-    return [
-        {"event": "state.leaked", "what": "custom", "thread": thread_name(thread), "leaked": labels}
-        for thread, labels in by_thread.items()
-    ]
+    return [{"what": "custom", "thread": thread_name(thread), "leaked": labels} for thread, labels in by_thread.items()]
 
 
 def foreign_source(graph: Traced) -> str | None:

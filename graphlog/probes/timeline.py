@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from graphlog.encoding import quoted
 from graphlog.probes.evidence import Evidence, Owner
 from graphlog.probes.views import Views
 
 if TYPE_CHECKING:
     from graphlog.probes.backward import Running
+    from graphlog.probes.graphs import Traced
 
 counter = torch._C._autograd._get_sequence_nr
 
@@ -31,9 +33,9 @@ class Timeline:
         self._ends: list[int] = []
         self._owners: list[tuple[Owner | None, Owner | None]] = []
 
-    def close_stretch(self, owner: Owner | None, previous_op: Owner | None) -> None:
-        self.upto = counter()
-        self._ends.append(self.upto)
+    def close_stretch(self, upto: int, owner: Owner | None, previous_op: Owner | None) -> None:
+        self.upto = upto
+        self._ends.append(upto)
         self._owners.append((owner, previous_op or owner))
 
     def owner_of(self, node: Any, name: str, number: int) -> Owner | None:
@@ -50,15 +52,19 @@ class Timeline:
 class Source:
     """The FX node that an Interpreter is running."""
 
-    __slots__ = ("evidence", "graph_id", "node", "outer", "owner", "under")
+    __slots__ = ("evidence", "is_plain", "node", "outer", "owner", "part", "under")
 
     def __init__(
-        self, node: Any, graph_id: str, evidence: Evidence | None, under: Running | None, outer: Source | None
+        self, node: Any, graph: Traced, origin: Traced, evidence: Evidence | None, under: Running | None
     ) -> None:
-        self.node, self.graph_id, self.outer = node, graph_id, outer
+        self.node = node
+        self.outer: Source | None = graph.tracing.source if graph.tracing else None
+        self.part = f',"origin_graph":"{origin.id}","origin_node":{quoted(node.name)}'
         self.evidence = evidence  # if it is itself a backward node
         self.under = under  # the autograd node that was running when it began
         self.owner: Owner | None = None  # a cache
+        # The usual case: forward code whose own metadata says all about it.
+        self.is_plain = not (evidence or under or graph.parent) and bool(node.meta.get("nn_module_stack"))
 
 
 class Tracing:

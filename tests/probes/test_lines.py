@@ -1,0 +1,168 @@
+"""Lines are put together from JSON text, by short ways where those apply. They must read as if encoded whole."""
+
+import collections
+import json
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import default_partition
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.traceback import annotate, preserve_node_meta
+
+import graphlog
+from graphlog import encoding, spans
+from graphlog.probes import parts, places
+from graphlog.values import clean_labels
+from support import ROOT, log_files, named, read_log, script
+
+ODD = 'a"b\\c\n\x00é\u2028{}%s'
+PROGRAMS = """
+    import sys, programs, regions, torch
+    from graphlog.probes import backward, timeline
+
+    def then(kind, **values):
+        init = kind.__init__
+        kind.__init__ = lambda self, *args: init(self, *args) or [setattr(self, *v) for v in values.items()] and None
+
+    if sys.argv[1:]:
+        then(timeline.Source, is_plain=False)
+        then(backward.Running, plain=None)
+    for program in programs.ALL:
+        torch.compiler.reset()
+        program()
+    regions.Compiled(regions.RIGHT + regions.WRONG)
+"""
+
+
+def unique(pairs):
+    assert len(pairs) == len(dict(pairs)), pairs
+    return dict(pairs)
+
+
+def comparable(folder):
+    """The lines but for their time and process, with span ids numbered as they come."""
+    ids = collections.defaultdict(lambda: len(ids))
+    lines = log_files(folder)[0].read_bytes().splitlines()[1:]
+    for event in (json.loads(line, object_pairs_hook=unique) for line in lines):
+        event |= {field: ids[event[field]] for field in ("span_id", "parent_span_id") if field in event}
+        yield {field: value for field, value in event.items() if field not in ("ts", "run", "pid", "trace_id")}
+
+
+@pytest.mark.slow
+def test_the_short_ways_write_what_the_long_ways_do(tmp_path):
+    env = {"GRAPHLOG": "annotation", "PYTHONPATH": ROOT / "tests", "PYTHONHASHSEED": 0}
+    assert script(tmp_path, PROGRAMS, **env).returncode == 0
+    short = list(comparable(tmp_path))
+    assert script(tmp_path, PROGRAMS, "long", GRAPHLOG_EVENTS="*", **env).returncode == 0
+    assert len(named(short, "seq_nr.assigned", role="backward")) > 100
+    assert short[-1]["counts"] == collections.Counter(["run.started", *(e["event"] for e in short[:-1])])
+    assert short == list(comparable(tmp_path))
+
+
+def test_both_ways_of_describing_a_node_agree():
+    model, joints = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Tanh()), []
+
+    def keep(joint, *args, **kwargs):
+        joints.append([places.about(node, "", {}) for node in joint.graph.nodes])
+        return default_partition(joint, *args, **kwargs)
+
+    def step(x):
+        with annotate({"stage": 1}):
+            return model(x)
+
+    backend = aot_autograd(fw_compiler=lambda graph, _: graph, partition_fn=keep)
+    with graphlog.capture() as run:
+        torch.compile(step, backend=backend)(torch.ones(2, 2))
+    verdicts = {e["node"]: e for e in run.events if "joint" in e and "node" in e}
+    assert any({"module", "line", "custom"} <= whole.keys() for whole in joints[0])
+    for whole in (whole for whole in joints[0] if whole["op"] == "call_function"):
+        fields = ("op", "target", "seq_nr", "module", "module_class", "file", "line", "custom")
+        assert [verdicts[whole["node"]].get(field) for field in fields] == [whole.get(field) for field in fields]
+
+
+def test_odd_text_in_every_name_stays_text(tmp_path):
+    source = f"""
+        import torch
+        from torch.fx.traceback import annotate, preserve_node_meta
+        odd = {ODD!r}
+        graph = torch.fx.Graph()
+        first = graph.placeholder("x")
+        first.name = odd
+        first.meta = {{"nn_module_stack": {{"key": (odd, type("a'\\"b", (), {{}}))}}, "custom": {{odd: odd}}}}
+        first.meta["stack_trace"] = '  File "a\\\\\\\\"b.py", line 3, in f'
+        tracer = torch.fx.proxy.GraphAppendingTracer(graph)
+        with preserve_node_meta(), torch.fx.traceback.set_current_meta(first):
+            for name in (odd, odd, "\\udc80"):
+                first.name = name
+                tracer.create_node("call_method", name, (first,), {{}})
+    """
+    assert script(tmp_path, source, GRAPHLOG="annotation").returncode == 0
+    events = read_log(tmp_path)
+    *made, surrogate = named(events, "seq_nr.assigned")
+    assert [(e["target"], e["inputs"], e["module"], e["custom"]) for e in made] == [(ODD, [ODD], ODD, {ODD: ODD})] * 2
+    assert {(e["module_class"], e["file"]) for e in made} == {("a'\"b", 'a\\\\"b.py')}
+    assert (surrogate["target"], surrogate["inputs"]) == ("\\udc80", ["?"])
+    assert (events[-1]["counts"]["seq_nr.assigned"], events[-1]["dropped"]) == (3, 0)
+
+
+def test_labels_that_only_look_like_the_last_ones_are_told_apart():
+    held = [0]
+    labels = [{"k": 1}, {"k": True}, {"k": 1.0}, {"k": 0.0}, {"k": -0.0}, {"j": 1}, {1: 1}, {True: 1}, {"k": held}]
+
+    def program(x):
+        for each in [*labels, labels[-1]]:
+            held[0] += 1
+            with annotate(each):
+                x = x.sin()
+        return x
+
+    with graphlog.capture() as run, preserve_node_meta():
+        make_fx(program)(torch.ones(1))
+    said = [json.dumps(e["custom"]) for e in named(run.events, "seq_nr.assigned", target="aten.sin.default")]
+    assert said == [json.dumps(clean_labels(each)) for each in [*labels[:-1], {"k": [9]}, {"k": [10]}]]
+
+
+scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=5)
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(["a", "b", "stream", "\ud800", 1]), scalars, max_size=3)))
+def test_any_run_of_labels_reads_back(customs):
+    for custom in [copy for each in customs for copy in (each, dict(each))]:
+        labels = parts.labels_of(custom)
+        assert encoding.fields_in(labels.part).get("custom", {}) == clean_labels(custom)
+        custom.pop("stream", None)  # PyTorch's own key
+        assert encoding.fields_in(labels.users_part).get("custom", {}) == clean_labels(custom)
+
+
+def test_what_is_remembered_is_bounded():
+    for index in range(20_000):
+        assert parts.line_of(f'File "a.py", line {index}') == f',"file":"a.py","line":{index}'
+    assert len(parts.lines) < 10_000
+
+
+def test_threads_that_trace_and_log_at_once_lose_and_tear_nothing(tmp_path):
+    source = """
+        import sys, threading, graphlog, torch
+        sys.setswitchinterval(1e-5)
+        graphlog.register_artifact("mine", "Steps")
+        log = graphlog.get_artifact_logger(__name__, "mine")
+
+        def work():
+            tracer = torch.fx.proxy.GraphAppendingTracer(torch.fx.Graph())
+            for index in range(500):
+                tracer.create_node("call_function", torch.sin, (), {})
+                log.info("step", index=index)
+
+        threads = [threading.Thread(target=work) for _ in range(4)]
+        with torch.fx.traceback.preserve_node_meta():
+            [thread.start() for thread in threads]
+            [thread.join() for thread in threads]
+    """
+    assert script(tmp_path, source, GRAPHLOG="annotation,mine").returncode == 0
+    *events, last = read_log(tmp_path)
+    assert last["counts"] == collections.Counter(e["event"] for e in events)
+    assert (last["counts"]["seq_nr.assigned"], last["counts"]["step"], last["dropped"]) == (2000, 2000, 0)
+    assert max(collections.Counter(e["span_id"] for e in events).values()) <= spans.MAX_EVENTS
