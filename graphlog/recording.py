@@ -100,8 +100,13 @@ class Recording:
         if self._lock.acquire(False):
             try:
                 if cursor := span.cursors.get(self._direct):
-                    ids = cursor.place(module)
-                    data = f'{_START}{time_ns() // 1000},"event":"{name}{self._node_shared}{fields}{ids}}}\n'.encode()
+                    if module is cursor.module and cursor.group_room:  # what `place` would do, without the call
+                        cursor.group_room -= 1
+                        ids = cursor.group
+                    else:
+                        ids = cursor.place(module)
+                    now = f"{time_ns()}"[:-3]  # quicker than a division
+                    data = f'{_START}{now},"event":"{name}{self._node_shared}{fields}{ids}}}\n'.encode()
                     self.counts[name] += 1
                     return self._send(data, 1)
             except (KeyError, UnicodeEncodeError):

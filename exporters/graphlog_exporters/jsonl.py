@@ -38,14 +38,14 @@ class JsonLinesExporter(LineExporter):
         self.export_lines(msgspec.json.Encoder().encode_lines(events), len(events))
 
     def export_lines(self, data: bytes, count: int, checked: bool = False) -> None:
-        size = self._size + len(data)
-        if size > self._safe_size and not checked:
+        length = len(data)
+        if self._size + length > self._safe_size and not checked:
             return self._export_near_a_limit(data)
         try:
             done = os.write(self._file, data)
-            while done < len(data):
+            while done < length:
                 done += os.write(self._file, data[done:])
-            self._size = size
+            self._size += length
         except OSError as error:
             self._stopped, self._safe_size = True, 0
             self.dropped += count

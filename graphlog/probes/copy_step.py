@@ -107,7 +107,7 @@ def _verdicts(step: _Step, graph: Any, path: str, counts: dict[str, int]) -> Ite
         stack = modules if modules and modules is not _ABSENT else meta.get("nn_module_stack")
         if stack is not last_stack:
             last_stack = stack
-            *_, innermost = stack.values() if stack else (None,)
+            innermost = next(reversed(stack.values())) if stack else None
             module, module_part = parts.modules.get(innermost) or parts.module_of(innermost)
         if custom is not last_custom:
             last_custom, labels = custom, parts.labels_of(custom).part

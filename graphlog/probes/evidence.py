@@ -27,7 +27,8 @@ class Owner:
         self.source_fn_stack = source_fn_stack
         self.module = ""
         if module_stack:
-            *_, innermost = module_stack.values()
+            for innermost in module_stack.values():  # noqa: B007
+                pass
             self.module = (modules.get(innermost) or module_of(innermost))[1]
         self.line = (lines.get(stack_trace) or line_of(stack_trace)) if stack_trace else ""
 

@@ -90,7 +90,8 @@ def _created(call: tuple[Any, ...], node: Any, keys: _Keys = ()) -> None:
     if "nn_module_stack" in meta:
         stack = meta["nn_module_stack"] or stack
     if stack:
-        *_, innermost = stack.values()
+        for innermost in stack.values():  # noqa: B007  the quickest way to the last
+            pass
         path, module = modules.get(innermost) or module_of(innermost)
     else:
         path = module = ""

@@ -94,9 +94,11 @@ def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -
     source, replayed = tracing.source, fx_traceback.current_replay_node
     settle(graph, tracing)
     runs = None
-    if source is None:
-        runs = None if entry else caller("trace")
-        tracing.previous_op = None if entry else _forward_place(tracing, runs)
+    if source is None and (entry or node.op == "placeholder"):
+        tracing.previous_op = None
+    elif source is None:
+        runs = caller("trace")
+        tracing.previous_op = _forward_place(tracing, runs)
     elif source.under is entry:
         runs = source.node
     if tracing.applying:

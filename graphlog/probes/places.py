@@ -28,9 +28,11 @@ _ASSIGNED = re.compile(r"\s*(\w+)\s*[:=]")
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _SUBSCRIPT = re.compile(r"""(?:\._modules)?\[(?:'([^']*)'|"([^"]*)"|(-?\d+))\]""")
 _GETATTR = re.compile(r"getattr\(([^()]*), '([^']*)'\)")
-# How Dynamo reaches a module through a wrapper that has replaced its forward.
-_WRAPPED_FORWARD = re.compile(r"\.forward(?:\.(?:__closure__\.\d+\.cell_contents|__wrapped__|func))*\.__self__")
-_ROOTS = ("L.self", "L.fn", "L.args.0", "L", "G")
+# Where Dynamo's path to a module starts, and how it passes through a wrapper that has replaced a forward.
+_DETOURS = re.compile(
+    r"^(?:L\['(?:self|fn)'\]|L\['args'\]\[0\]|[LG](?=\[))"
+    r"|\.forward(?:\.(?:__closure__(?:\[\d+\]|\.\d+)\.cell_contents|__wrapped__|func))*\.__self__"
+)
 _OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _targets: dict[int, str] = {}
 _named: list[object] = []  # so that their ids stay theirs; these live for ever anyway, unlike a user's function
@@ -62,18 +64,13 @@ def source_seen(file: str, line: int) -> Event | None:
 
 def module_path(recorded: str) -> str:
     """`L['self'].layers[0].mlp`, as Dynamo records it, is `layers.0.mlp`, as `named_modules` would."""
-    path = recorded.replace("L['self']", "L.self", 1)
+    path = recorded
     while "getattr(" in path and (shorter := _GETATTR.sub(r"\1.\2", path)) != path:
         path = shorter
+    path = _DETOURS.sub("", path)
     if "[" in path:
         path = _SUBSCRIPT.sub(lambda match: "." + (match[1] or match[2] or match[3] or ""), path)
-    if ".forward" in path:
-        path = _WRAPPED_FORWARD.sub("", path)
-    if recorded.startswith(("L[", "G[", "getattr(")):
-        for root in _ROOTS:
-            if path == root or path.startswith(root + "."):
-                return clean_text(path[len(root) + 1 :])
-    return clean_text(path)
+    return clean_text(path.removeprefix("."))
 
 
 @lru_cache(maxsize=4096)

@@ -26,8 +26,9 @@ class _Link:
     stale_twins: tuple[_Link, ...] = ()  # what this may be a replay of
     rebuilds: _Link | None = None  # what it is a replay of, if an op then used that one
 
-    def __init__(self, op: tuple[Any, ...], parent: _Link | None, outputs: list[ref[Any]], owner: Owner | None) -> None:
-        self.op, self.parent, self.outputs, self.owner = op, parent, outputs, owner
+    def __init__(self, op: tuple[Any, ...], parent: _Link | None, owner: Owner | None) -> None:
+        self.op, self.parent, self.owner = op, parent, owner
+        self.outputs: list[ref[Any]] = []
 
     def tensor(self) -> Any:
         return next((tensor for output in self.outputs if (tensor := output()) is not None), None)
@@ -83,9 +84,9 @@ class Views:
     def saw_view(self, op: Any, args: Any, result: Any, next_number: int, owner: Owner | None) -> None:
         viewed = args[0]
         parent = self._link_of(viewed)
-        outputs = result if type(result) in (list, tuple) else (result,)
-        link = _Link((id(viewed), id(op), args[1:]), parent, list(map(ref, outputs)), owner)
-        for output in outputs:
+        link = _Link((id(viewed), id(op), args[1:]), parent, owner)
+        for output in result if type(result) in (list, tuple) else (result,):
+            link.outputs.append(ref(output))
             self._by_tensor[id(output)] = link
         if not self.mutated:
             return self._early.append(link)
