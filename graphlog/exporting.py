@@ -59,7 +59,6 @@ class LineExporter(ABC):
 
 
 Factory = Callable[[RunInfo], Exporter]
-Send = Callable[[bytes, int], None]  # takes lines, and their number
 
 
 def find_exporters(names: Sequence[str]) -> dict[str, Factory]:
@@ -85,15 +84,19 @@ class Outlet:
     def __init__(self, name: str, factory: Factory, info: RunInfo) -> None:
         self.name = name
         self._exporter: Exporter | None = None
-        self._send: Send | None = None  # while the exporter works
+        self._send: Callable[[bytes, int], None] | None = None  # while the exporter works
         self._missed = 0
-        self.direct: Send | None = None  # a way round `export`, to an exporter that handles its own faults
         self._start(factory, info)
 
     @property
     def dropped(self) -> int:
         own = getattr(self._exporter, "dropped", 0)
         return self._missed + (own if isinstance(own, int) else 0)
+
+    @property
+    def line_exporter(self) -> LineExporter | None:
+        """One that may be called directly, since it handles its own faults."""
+        return self._exporter if isinstance(self._exporter, LineExporter) else None
 
     @property
     def destination(self) -> str:
@@ -107,7 +110,7 @@ class Outlet:
         try:
             self._exporter = exporter = factory(info)
             if isinstance(exporter, LineExporter):
-                self._send = self.direct = exporter.export_lines
+                self._send = exporter.export_lines
             else:
                 self._send = lambda data, count: exporter.export(events_in(data))
         except (Exception, SystemExit) as error:

@@ -6,24 +6,26 @@ import dataclasses
 import os
 import platform
 import sys
-import threading
 from collections.abc import Callable, Mapping, Sequence
+from threading import RLock, get_ident
 from time import monotonic, time_ns
 from typing import Literal
 
 from graphlog import launch, parent_span, registry
 from graphlog.encoding import Draft, Part, draft_of, event_of, part_of, quoted
 from graphlog.events import FORMAT_VERSION, Event
-from graphlog.exporting import CLOSE_SECONDS, Factory, Outlet, RunInfo, open_outlet
+from graphlog.exporting import CLOSE_SECONDS, Factory, LineExporter, Outlet, RunInfo, open_outlet
 from graphlog.filters import event_filter
 from graphlog.masking import masked_command
 from graphlog.notices import warn
 from graphlog.settings import Settings
 from graphlog.spans import Placer, Span, trace_id_of
+from graphlog.turns import Turn
 from graphlog.values import clean, clean_text
 from graphlog.version import __version__
 
 _LOCK_SECONDS = 10
+_BLOCKED = "an exporter is blocked, so the log is left without its last line"
 _START = f'{{"v":{FORMAT_VERSION},"ts":'
 _Edge = Literal["open", "close", None]  # whether a line, which then comes alone, opens or closes its span
 
@@ -48,8 +50,9 @@ class Recording:
         """Starts afresh. A forked child must: it may inherit a held lock, and the exporters are its parent's."""
         self.outlets: list[Outlet] = []
         self.counts: dict[str, int] = {}
-        self._direct: Placer | None = None  # `_placer`, while `take_node` may take its short way
-        self._lock = threading.RLock()
+        self._lone: LineExporter | None = None  # if `take_node` has a short way, the exporter at its end
+        self._turn: Turn[Placer] = Turn(None)
+        self._lock = RLock()
         self._process: Part = ""  # empty until the exporters are open
         self._placer = Placer("")
         self._busy = self._closed = False
@@ -83,10 +86,14 @@ class Recording:
         try:
             if self._busy:  # an exporter, a signal handler or a finalizer logged in the middle of a write
                 return self._lose("logging from within a write", len(drafts))
+            if self._turn.thread != get_ident() and not self._turn.end(_LOCK_SECONDS):
+                return self._lose("a blocked exporter", len(drafts))
             try:
                 self._busy = True
                 if not self._closed and (self._process or self._open()):
                     self._write(drafts, span, artifact, edge)
+                    if self._lone and not self._turn.right:
+                        self._turn = Turn(self._placer)
             finally:
                 self._busy = False
         finally:
@@ -97,9 +104,11 @@ class Recording:
 
         No code of the user's runs within that write, so it needs no guard against being entered again.
         """
-        if self._lock.acquire(False):
+        turn = self._turn
+        if turn.thread == get_ident():
             try:
-                if cursor := span.cursors.get(self._direct):
+                turn.in_use = True
+                if (cursor := span.cursors.get(turn.right)) and (exporter := self._lone):
                     if module is cursor.module and cursor.group_room:  # what `place` would do, without the call
                         cursor.group_room -= 1
                         ids = cursor.group
@@ -108,11 +117,11 @@ class Recording:
                     now = f"{time_ns()}"[:-3]  # quicker than a division
                     data = f'{_START}{now},"event":"{name}{self._node_shared}{fields}{ids}}}\n'.encode()
                     self.counts[name] += 1
-                    return self._send(data, 1)
+                    return exporter.export_lines(data, 1)
             except (KeyError, UnicodeEncodeError):
                 pass  # the first of its name, or a lone surrogate
             finally:
-                self._lock.release()
+                turn.in_use = False
         self.take([(name, module, fields)], span)
 
     def _write(self, drafts: Sequence[Draft], span: Span | None, artifact: str, edge: _Edge) -> None:
@@ -168,9 +177,8 @@ class Recording:
         self._write_own(self._started(info, parent), "open")
         for message in list(self._faults.values()):
             self._write_own({"event": "probe.failed", "message": clean_text(message)})
-        if not self._passes and len(self.outlets) == 1 and (send := self.outlets[0].direct):
-            self._send, self._node_shared = send, f'","artifact":"annotation"{self._process}'
-            self._direct = self._placer
+        if not self._passes and len(self.outlets) == 1:
+            self._lone, self._node_shared = self.outlets[0].line_exporter, f'","artifact":"annotation"{self._process}'
         if self.on_open:
             self.on_open()
         return True
@@ -200,9 +208,11 @@ class Recording:
     def close(self) -> None:
         deadline = monotonic() + CLOSE_SECONDS
         if not self._lock.acquire(True, CLOSE_SECONDS):
-            return warn("an exporter is blocked, so the log is left without its last line")
+            return warn(_BLOCKED)
         try:
-            was_closed, self._closed, self._direct = self._closed, True, None
+            was_closed, self._closed, self._lone = self._closed, True, None
+            if not self._turn.end(deadline - monotonic()):
+                return warn(_BLOCKED)
             if was_closed or not self._process:
                 return
             lost = self.dropped_by

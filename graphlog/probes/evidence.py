@@ -7,7 +7,7 @@ from typing import Any
 
 from graphlog.encoding import Part, fields_in, part_of
 from graphlog.events import Event
-from graphlog.probes.parts import NO_LABELS, labels_of, line_of, line_part, lines, module_of, modules
+from graphlog.probes import parts
 from graphlog.values import clean_labels
 
 NOTHING: dict[Any, Any] = {}
@@ -19,7 +19,7 @@ class Owner:
     __slots__ = ("custom", "labels", "line", "module", "module_stack", "modules_from", "source_fn_stack")
 
     def __init__(self, custom: Any, module_stack: Any, source_fn_stack: Any, stack_trace: str | None) -> None:
-        labels = labels_of(custom) if type(custom) is dict else NO_LABELS
+        labels = parts.labels_of(custom) if type(custom) is dict else parts.NO_LABELS
         self.custom = labels.users  # shared: do not change it
         self.labels = labels.users_part
         self.module_stack = module_stack
@@ -29,8 +29,8 @@ class Owner:
         if module_stack:
             for innermost in module_stack.values():  # noqa: B007
                 pass
-            self.module = (modules.get(innermost) or module_of(innermost))[1]
-        self.line = (lines.get(stack_trace) or line_of(stack_trace)) if stack_trace else ""
+            self.module = (parts.modules.get(innermost) or parts.module_of(innermost))[1]
+        self.line = (parts.lines.get(stack_trace) or parts.line_of(stack_trace)) if stack_trace else ""
 
     @classmethod
     def of_meta(cls, meta: dict[str, Any]) -> Owner:
@@ -43,7 +43,7 @@ class Owner:
 
     def at(self, line: object) -> Owner:
         if isinstance(line, tuple):
-            self.line = line_part(line)
+            self.line = parts.line_part(line)
         return self
 
     def as_of_now(self, live: Any, recorded: Part) -> Owner:

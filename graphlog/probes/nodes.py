@@ -11,21 +11,9 @@ from torch.fx import traceback as fx_traceback
 from graphlog import hub
 from graphlog.encoding import Part, part_of, quoted
 from graphlog.events import Event
-from graphlog.probes import graphs, owners, state
-from graphlog.probes.backward import current_autograd_node, grad_fn_of, running
+from graphlog.probes import backward, graphs, owners, parts, state
+from graphlog.probes.backward import current_autograd_node, grad_fn_of
 from graphlog.probes.graphs import Traced, threads
-from graphlog.probes.parts import (
-    labels_of,
-    line_of,
-    lines,
-    module_of,
-    modules,
-    name_part,
-    new_memo,
-    remember,
-    target_of,
-    targets,
-)
 from graphlog.probes.patching import Patch
 from graphlog.probes.places import location, place_of
 from graphlog.probes.timeline import Tracing, counter
@@ -35,13 +23,13 @@ _INHERITABLE = frozenset({"stack_trace", "autograd_backward", *torch.fx.proxy._C
 _is_preserving_seq_nr = getattr(fx_traceback, "_is_preserving_node_seq_nr", bool)  # not in 2.10
 _known = graphs.known
 _Keys = tuple[Any, ...]  # those of a new node's meta, then None, then those of the tracing context
-_inherited: dict[_Keys, Part] = new_memo()
+_inherited: dict[_Keys, Part] = parts.new_memo()
 
 
 def _inherited_part(keys: _Keys) -> Part:
     end = keys.index(None)
     fields = [field for field in keys[:end] if field in _INHERITABLE and field in keys[end:]]
-    return remember(_inherited, keys, part_of({"inherited": fields}))
+    return parts.remember(_inherited, keys, part_of({"inherited": fields}))
 
 
 def _created(call: tuple[Any, ...], node: Any, keys: _Keys = ()) -> None:
@@ -75,8 +63,8 @@ def _created(call: tuple[Any, ...], node: Any, keys: _Keys = ()) -> None:
     elif (source := tracing.source) and source.is_plain and autograd_node is None:
         why = source.part
     elif (
-        not source and (entry := running.get(autograd_node)) and (evidence := entry.plain) and entry.graph is graph
-        and not tracing.recomputing and "custom" not in meta
+        not source and (entry := backward.running.get(autograd_node)) and (evidence := entry.plain)
+        and entry.graph is graph and not tracing.recomputing and "custom" not in meta
         and counter() == tracing.home.upto and get_ident() == graph.thread
     ):  # fmt: skip
         tracing.previous_op = None
@@ -92,15 +80,15 @@ def _created(call: tuple[Any, ...], node: Any, keys: _Keys = ()) -> None:
     if stack:
         for innermost in stack.values():  # noqa: B007  the quickest way to the last
             pass
-        path, module = modules.get(innermost) or module_of(innermost)
+        path, module = parts.modules.get(innermost) or parts.module_of(innermost)
     else:
         path = module = ""
     if "stack_trace" in meta and (trace := meta["stack_trace"]):
-        line = lines.get(trace) or line_of(trace) or line
+        line = parts.lines.get(trace) or parts.line_of(trace) or line
     if line not in graph.lines:
         graph.quote(line)
-    labels = labels_of(meta["custom"]).part if "custom" in meta else ""
-    target = targets.get(id(node.target)) or target_of(node.target)
+    labels = parts.labels_of(meta["custom"]).part if "custom" in meta else ""
+    target = parts.targets.get(id(node.target)) or parts.target_of(node.target)
     inputs = ""
     for each in node._input_nodes:
         inputs = f"{inputs},{quoted(each.name)}" if inputs else quoted(each.name)
@@ -115,7 +103,7 @@ def _created(call: tuple[Any, ...], node: Any, keys: _Keys = ()) -> None:
             how, number = "preserved", context.get("seq_nr")
         else:
             how, number = "counter", counter() - 1
-        if number != meta["seq_nr"]:
+        if type(number) is not int or number != meta["seq_nr"]:
             how, number = "unknown", int(meta["seq_nr"])
         fields = (
             f'{graph.part},"node":{quoted(node.name)},"op":"{node.op}","target":{target},"seq_nr":{number}{module}'
@@ -123,13 +111,14 @@ def _created(call: tuple[Any, ...], node: Any, keys: _Keys = ()) -> None:
         )
         hub.emit_node("seq_nr.assigned", path, fields, graph.span)
     else:
-        how, fields = "", f'{graph.part}{name_part(node)}{module}{line}{labels},"inputs":[{inputs}]{why}'
+        how, fields = "", f'{graph.part}{parts.name_part(node)}{module}{line}{labels},"inputs":[{inputs}]{why}'
         hub.emit_node("node.created", path, fields, graph.span)
 
     if replayed is not None or "is_gradient_acc" in meta or len(threads) > 1:
         why = why.removeprefix(tracing.source.part) if tracing and tracing.source else why
+        fields = f"{graph.part}{parts.name_part(node)}{module}{line}{labels}{why}"
         for name, own in _also(graph, meta, how):
-            hub.emit_node(name, path, f"{graph.part}{name_part(node)}{module}{line}{labels}{why}{own}", graph.span)
+            hub.emit_node(name, path, fields + own, graph.span)
     if tracing is None and node.op == "output":  # a graph that is built outside Tracer.trace has no other end
         graph.finish()
 

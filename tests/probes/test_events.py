@@ -13,7 +13,7 @@ from torch.fx.traceback import annotate, preserve_node_meta
 import graphlog
 import programs
 from graphlog.events import KINDS, Event, verdict_of
-from graphlog.probes import nodes, places
+from graphlog.probes import parts, places
 from programs import param, step
 from support import ROOT, named, warnings_in
 
@@ -229,8 +229,8 @@ def test_a_probe_that_cannot_attach_warns_once_and_the_rest_go_on(monkeypatch, c
 
 
 def test_a_probe_that_raises_is_counted_and_the_job_goes_on(monkeypatch, capsys):
-    monkeypatch.setattr(nodes, "target_of", lambda *args: 1 / 0)
-    monkeypatch.setattr(nodes, "targets", {})
+    monkeypatch.setattr(parts, "target_of", lambda *args: 1 / 0)
+    monkeypatch.setattr(parts, "targets", {})
     with graphlog.capture() as run:
         graph = programs.whole_step()
     assert len(warnings_in(capsys.readouterr().err)) == 1

@@ -16,7 +16,7 @@ import graphlog
 from graphlog import encoding, spans
 from graphlog.probes import parts, places
 from graphlog.values import clean_labels
-from support import ROOT, log_files, named, read_log, script
+from support import ROOT, log_files, named, read_log, script, warnings_in
 
 ODD = 'a"b\\c\n\x00é\u2028{}%s'
 PROGRAMS = """
@@ -166,3 +166,28 @@ def test_threads_that_trace_and_log_at_once_lose_and_tear_nothing(tmp_path):
     assert last["counts"] == collections.Counter(e["event"] for e in events)
     assert (last["counts"]["seq_nr.assigned"], last["counts"]["step"], last["dropped"]) == (2000, 2000, 0)
     assert max(collections.Counter(e["span_id"] for e in events).values()) <= spans.MAX_EVENTS
+
+
+def test_no_line_follows_the_last_when_recording_ends_under_a_tracing_thread(tmp_path):
+    source = """
+        import sys, threading, time, graphlog, torch
+        sys.setswitchinterval(1e-5)
+
+        def work():
+            while True:
+                tracer = torch.fx.proxy.GraphAppendingTracer(torch.fx.Graph())
+                for _ in range(50):
+                    tracer.create_node("call_function", torch.sin, (), {})
+
+        with torch.fx.traceback.preserve_node_meta():
+            threading.Thread(target=work, daemon=True).start()
+            for index in range(30):
+                graphlog.enable("annotation", dir=f"runs-{index}")
+                time.sleep(0.03)
+                graphlog.disable()
+    """
+    assert warnings_in(script(tmp_path, source).stderr) == []
+    logs = [[*map(json.loads, file.read_bytes().splitlines())] for file in tmp_path.glob("runs-*/latest/*.jsonl")]
+    assert sum(len(named(log, "seq_nr.assigned")) for log in logs) > 100
+    for *events, last in logs:
+        assert last["counts"] == collections.Counter(e["event"] for e in events)
