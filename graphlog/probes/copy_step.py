@@ -97,8 +97,8 @@ def _verdicts(step: _Step, graph: Any, path: str, counts: dict[str, int]) -> Ite
     shared = part_of(traced.fields | step.fields | {"subgraph": clean_text(path)})
     donors, before, dead = step.donors or {}, step.before, _dead_nodes(graph)
     # Nothing changes while this runs, so neighbours that hold the same object share its text.
-    last_stack = last_custom = None
-    module = module_part = labels = ""
+    last_stack = last_trace = last_tag = None
+    module = module_part = line = tagged = ""
     for node in graph.nodes:
         meta = node.meta
         modules = meta.get("fwd_nn_module_stack", _ABSENT)
@@ -109,11 +109,12 @@ def _verdicts(step: _Step, graph: Any, path: str, counts: dict[str, int]) -> Ite
             last_stack = stack
             innermost = next(reversed(stack.values())) if stack else None
             module, module_part = parts.modules.get(innermost) or parts.module_of(innermost)
-        if custom is not last_custom:
-            last_custom, labels = custom, parts.labels_of(custom).part
-        line = (parts.lines.get(trace) or parts.line_of(trace)) if (trace := meta.get("stack_trace")) else ""
+        if (trace := meta.get("stack_trace")) is not last_trace:
+            last_trace, line = trace, (parts.lines.get(trace) or parts.line_of(trace)) if trace else ""
+        if (tag := meta.get("partitioner_tag")) is not last_tag:
+            last_tag, tagged = tag, f',"tag":{quoted(tag)}' if type(tag) is str else ""
+        labels = "" if custom is None else parts.labels_of(custom).part
 
-        tag = meta.get("partitioner_tag")
         evidence = traced.evidence.get(node.name)
         donor = donors.get(meta.get("seq_nr"))
         old_modules, old_functions, old_custom, old_labels = old = before.get(node, _BARE)
@@ -151,9 +152,8 @@ def _verdicts(step: _Step, graph: Any, path: str, counts: dict[str, int]) -> Ite
         counts[verdict] += 1
         if node in dead:
             own += ',"dead":true'
-        tag = f',"tag":{quoted(tag)}' if type(tag) is str else ""
         why = evidence.part if evidence else ""
-        yield name, module, f"{shared}{parts.name_part(node)}{module_part}{line}{labels}{tag}{why}{own}"
+        yield name, module, f"{shared}{parts.name_part(node)}{module_part}{line}{labels}{tagged}{why}{own}"
 
 
 def _reason(meta: dict[str, Any], donors: object, donor: Any) -> str:

@@ -19,7 +19,7 @@ class Owner:
     __slots__ = ("custom", "labels", "line", "module", "module_stack", "modules_from", "source_fn_stack")
 
     def __init__(self, custom: Any, module_stack: Any, source_fn_stack: Any, stack_trace: str | None) -> None:
-        labels = parts.labels_of(custom) if type(custom) is dict else parts.NO_LABELS
+        labels = parts.labels_of(custom)
         self.custom = labels.users  # shared: do not change it
         self.labels = labels.users_part
         self.module_stack = module_stack

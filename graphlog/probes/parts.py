@@ -86,15 +86,15 @@ def _labels_part(custom: object) -> Part:
     return part_of({"custom": labels}) if (labels := clean_labels(custom)) else ""
 
 
-NO_LABELS = Labels({})
-_last: tuple[tuple[tuple[str, Any], ...], Labels] = ((), NO_LABELS)  # of immutable values only, so it is never stale
+_NO_LABELS = Labels({})
+_last: tuple[tuple[tuple[str, Any], ...], Labels] = ((), _NO_LABELS)  # of immutable values only, so it is never stale
 
 
 def labels_of(custom: Any) -> Labels:
     """Neighbouring nodes mostly have the same labels. `==` cannot tell: it could run tensor code."""
     global _last
     if type(custom) is not dict:
-        return NO_LABELS if custom is None else Labels(custom)
+        return _NO_LABELS if custom is None else Labels(custom)
     items, labels = _last
     if len(custom) == len(items):
         for key, value in items:

@@ -41,12 +41,12 @@ class Timeline:
     def owner_of(self, node: Any, name: str, number: int) -> Owner | None:
         if not self.first <= number < self.upto:
             return None
-        if isinstance(node, torch.autograd.function.BackwardCFunction) and id(node) in self.by_object:
+        if id(node) in self.by_object and isinstance(node, torch.autograd.function.BackwardCFunction):
             return self.by_object[id(node)]
         owner, previous_op = self._owners[bisect_right(self._ends, number)]
         if name.endswith("CopySlices"):  # the one kind that autograd makes after its op has been traced
             return previous_op
-        return self.views.owner_of(name, number, owner)
+        return self.views.owner_of(name, number, owner) if self.views.mutated else owner
 
 
 class Source:
