@@ -42,9 +42,5 @@ def draft_of(event: Event) -> Draft:
     return fields.pop("event"), event.get("module", "") if "node" in event else None, part_of(fields)
 
 
-def event_of(draft: Draft) -> Event:
-    return fields_in(draft[2]) | {"event": draft[0]}
-
-
 def events_in(lines: bytes) -> list[Event]:
     return _decoder.decode_lines(lines)

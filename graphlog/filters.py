@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
-from graphlog.events import Event
+from graphlog.encoding import Draft, fields_in
 
 
 def within_module(module: str, pattern: str) -> bool:
@@ -28,17 +28,19 @@ def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     return matches
 
 
-def event_filter(events: Sequence[str], modules: Sequence[str]) -> Callable[[Event], bool] | None:
+def event_filter(events: Sequence[str], modules: Sequence[str]) -> Callable[[Draft], bool] | None:
     """None when everything passes."""
     if not events and not modules:
         return None
     name_passes, module_passes = _matcher(events), _matcher(modules)
 
-    def passes(event: Event) -> bool:
-        if not name_passes(event["event"]):
+    def passes(draft: Draft) -> bool:
+        name, module, fields = draft
+        if not name_passes(name):
             return False
-        if "node" not in event:
+        if module is None or not modules:
             return True
+        event = fields_in(fields)
         # A node that lost its module is the very one that the user is looking for.
         places: list[Mapping[str, Any]] = [event.get("owner", {}), event, event.get("before", {})]
         places += event.get("replaced", ())

@@ -12,7 +12,7 @@ from time import monotonic, time_ns
 from typing import Literal
 
 from graphlog import launch, parent_span, registry
-from graphlog.encoding import Draft, Part, draft_of, event_of, part_of, quoted
+from graphlog.encoding import Draft, Part, draft_of, part_of, quoted
 from graphlog.events import FORMAT_VERSION, Event
 from graphlog.exporting import CLOSE_SECONDS, Factory, LineExporter, Outlet, RunInfo, open_outlet
 from graphlog.filters import event_filter
@@ -100,33 +100,37 @@ class Recording:
             lock.release()
 
     def take_node(self, name: str, module: str | None, fields: Part, span: Span) -> None:
-        """`take` for one line of `annotation`, in as few steps as the usual case allows: no filter, and JSON alone.
+        """`take` for one line of `annotation`, in as few steps as the usual case allows.
 
-        No code of the user's runs within that write, so it needs no guard against being entered again.
+        That is JSON alone, no filter by module, and a name that `take` has let pass before. No code of the user's
+        runs within such a write, so it needs no guard against being entered again.
         """
         turn = self._turn
         if turn.thread == get_ident():
             try:
                 turn.in_use = True
                 if (cursor := span.cursors.get(turn.right)) and (exporter := self._lone):
+                    self.counts[name] += 1
                     if module is cursor.module and cursor.group_room:  # what `place` would do, without the call
                         cursor.group_room -= 1
                         ids = cursor.group
                     else:
                         ids = cursor.place(module)
                     now = f"{time_ns()}"[:-3]  # quicker than a division
-                    data = f'{_START}{now},"event":"{name}{self._node_shared}{fields}{ids}}}\n'.encode()
-                    self.counts[name] += 1
-                    return exporter.export_lines(data, 1)
-            except (KeyError, UnicodeEncodeError):
-                pass  # the first of its name, or a lone surrogate
+                    line = f'{_START}{now},"event":"{name}{self._node_shared}{fields}{ids}}}\n'
+                    return exporter.export_lines(line.encode(), 1)
+            except UnicodeEncodeError:  # a lone surrogate
+                self.counts[name] -= 1
+            except KeyError:  # no line of this name so far
+                pass
             finally:
                 turn.in_use = False
         self.take([(name, module, fields)], span)
 
     def _write(self, drafts: Sequence[Draft], span: Span | None, artifact: str, edge: _Edge) -> None:
         if self._passes and artifact != "run":
-            drafts = self._filter(drafts, self._passes)
+            offered, drafts = len(drafts), [*filter(self._passes, drafts)]
+            self._filtered += offered - len(drafts)
         start, shared = f'{_START}{time_ns() // 1000},"event":', f',"artifact":{quoted(artifact)}{self._process}'
         place, counts = self._placer.cursor(span).place, self.counts
         pieces: list[str] = []
@@ -141,11 +145,6 @@ class Recording:
 
     def _write_own(self, event: Event, edge: _Edge = None) -> None:
         self._write([draft_of(event)], None, "run", edge)
-
-    def _filter(self, drafts: Sequence[Draft], passes: Callable[[Event], bool]) -> list[Draft]:
-        kept = [draft for draft in drafts if passes(event_of(draft))]
-        self._filtered += len(drafts) - len(kept)
-        return kept
 
     def _place_edge(self, name: str, span: Span | None, edge: _Edge) -> Part:
         ids = self._placer.open(span) if edge == "open" else self._placer.close(span)
@@ -177,7 +176,7 @@ class Recording:
         self._write_own(self._started(info, parent), "open")
         for message in list(self._faults.values()):
             self._write_own({"event": "probe.failed", "message": clean_text(message)})
-        if not self._passes and len(self.outlets) == 1:
+        if len(self.outlets) == 1 and not self.settings.modules:
             self._lone, self._node_shared = self.outlets[0].line_exporter, f'","artifact":"annotation"{self._process}'
         if self.on_open:
             self.on_open()

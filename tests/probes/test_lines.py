@@ -56,7 +56,7 @@ def test_the_short_ways_write_what_the_long_ways_do(tmp_path):
     env = {"GRAPHLOG": "annotation", "PYTHONPATH": ROOT / "tests", "PYTHONHASHSEED": 0}
     assert script(tmp_path, PROGRAMS, **env).returncode == 0
     short = list(comparable(tmp_path))
-    assert script(tmp_path, PROGRAMS, "long", GRAPHLOG_EVENTS="*", **env).returncode == 0
+    assert script(tmp_path, PROGRAMS, "long", GRAPHLOG_MODULES="*", **env).returncode == 0
     assert len(named(short, "seq_nr.assigned", role="backward")) > 100
     assert short[-1]["counts"] == collections.Counter(["run.started", *(e["event"] for e in short[:-1])])
     assert short == list(comparable(tmp_path))
@@ -191,3 +191,16 @@ def test_no_line_follows_the_last_when_recording_ends_under_a_tracing_thread(tmp
     assert sum(len(named(log, "seq_nr.assigned")) for log in logs) > 100
     for *events, last in logs:
         assert last["counts"] == collections.Counter(e["event"] for e in events)
+
+
+def test_a_filter_by_name_holds_on_the_short_way(tmp_path):
+    source = """
+        import torch
+        torch.compile(torch.nn.Linear(2, 2), backend="aot_eager")(torch.ones(2)).sum().backward()
+    """
+    script(tmp_path, source, GRAPHLOG="annotation")
+    whole = read_log(tmp_path)[-1]["counts"]
+    script(tmp_path, source, GRAPHLOG="annotation", GRAPHLOG_EVENTS="-seq_nr.*")
+    *events, last = read_log(tmp_path)
+    assert last["filtered"] == whole.pop("seq_nr.assigned") > 5
+    assert last["counts"] == collections.Counter(e["event"] for e in events) == whole
