@@ -43,13 +43,13 @@ def _created(call: tuple[Any, ...], node: Any, keys: _Keys = ()) -> None:
     if not keys:
         graph.node_count += 1
         keys = (*meta, None, *context)
-        if graph.waiting is not None:
-            return graph.waiting.append((call, node, keys))
         if graph.quiet:
             if "seq_nr" not in meta:
                 return
             if not graph.open:
                 graph.start()
+        if graph.waiting is not None:
+            return graph.waiting.append((call, node, keys))
 
     # Its origin and owner. In the three usual cases, `_observe` would only confirm what is known already.
     autograd_node = current_autograd_node()
