@@ -51,6 +51,7 @@ class Recording:
         self.outlets: list[Outlet] = []
         self.counts: dict[str, int] = {}
         self._lone: LineExporter | None = None  # if `take_node` has a short way, the exporter at its end
+        self._node_shared = ""  # what follows the name in each of its lines
         self._turn: Turn[Placer] = Turn(None)
         self._lock = RLock()
         self._process: Part = ""  # empty until the exporters are open
@@ -102,8 +103,8 @@ class Recording:
     def take_node(self, name: str, module: str | None, fields: Part, span: Span) -> None:
         """`take` for one line of `annotation`, in as few steps as the usual case allows.
 
-        That is JSON alone, no filter by module, and a name that `take` has let pass before. No code of the user's
-        runs within such a write, so it needs no guard against being entered again.
+        That is JSON alone, no filter by module, and a name that `take` has let pass before. Only a signal handler
+        or a finalizer can log in the middle of such a write, and its lines then go before or after this one.
         """
         turn = self._turn
         if turn.thread == get_ident():

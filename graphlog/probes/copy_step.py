@@ -14,8 +14,8 @@ from graphlog.notices import describe
 from graphlog.probes import graphs, parts
 from graphlog.probes.graphs import Traced
 from graphlog.probes.patching import Patch
-from graphlog.probes.places import place_of
-from graphlog.values import clean_labels, clean_text
+from graphlog.probes.places import labels_lost, place_of
+from graphlog.values import clean_text
 
 _UTILS = "torch._functorch._aot_autograd.utils"
 _ABSENT = object()
@@ -175,10 +175,8 @@ def _donor(donor: Any, home: Traced, here: Traced) -> Part:
 
 def _overwritten(meta: dict[str, Any], module: str, old_labels: object, old_modules: object) -> Part:
     overwritten: dict[str, Any] = {}
-    if old_labels is not None:
-        labels = place_of(meta).get("custom", {}).items()
-        if lost := {key: value for key, value in clean_labels(old_labels).items() if (key, value) not in labels}:
-            overwritten["custom"] = lost
+    if old_labels is not None and (lost := labels_lost(old_labels, meta)):
+        overwritten["custom"] = lost
     if old_modules is not _ABSENT:
         old_module = place_of({"nn_module_stack": old_modules}).get("module")
         if old_module and old_module != module:

@@ -80,8 +80,7 @@ class Evidence:
         self.grad_fn = grad_fn
         if owner:
             self.line = owner.line
-            place = f"{owner.module}{owner.line}{owner.labels}"
-            self.part = f'{grad_fn},"role":"{role}","owner":{{{place[1:]}}}'
+            self.part = f'{grad_fn},"role":"{role}","owner":{{{owner.place[1:]}}}'
         else:
             self.line = ""
             self.part = f'{grad_fn},"role":"{role}"'

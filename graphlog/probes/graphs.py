@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from graphlog import hub, spans
-from graphlog.encoding import Part, fields_in, part_of, quoted
+from graphlog.encoding import Part, draft_of, fields_in, part_of
 from graphlog.notices import describe
-from graphlog.probes.places import OWN_DIR, TORCH_DIR, source_text
+from graphlog.probes.places import OWN_DIR, TORCH_DIR, source_seen
 from graphlog.values import clean_text
 
 if TYPE_CHECKING:
@@ -80,8 +80,8 @@ class Traced:
         """The text of a source line the first time it is named, so that the log reads well on another machine."""
         self.lines.add(line)
         where = fields_in(line)
-        if hub.recordings and (text := source_text(where["file"], where["line"])):
-            hub.emit_node("source.seen", None, f'{self.part}{line},"text":{quoted(text)}', self.span)
+        if hub.recordings and (seen := source_seen(where["file"], where["line"])):
+            hub.emit_node(*draft_of(self.fields | seen), self.span)
 
 
 class _Thread(threading.local):

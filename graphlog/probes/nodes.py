@@ -15,9 +15,8 @@ from graphlog.probes import backward, graphs, owners, parts, state
 from graphlog.probes.backward import current_autograd_node, grad_fn_of
 from graphlog.probes.graphs import Traced, threads
 from graphlog.probes.patching import Patch
-from graphlog.probes.places import location, place_of
+from graphlog.probes.places import labels_lost, location, place_of
 from graphlog.probes.timeline import Tracing, counter
-from graphlog.values import clean_labels
 
 _INHERITABLE = frozenset({"stack_trace", "autograd_backward", *torch.fx.proxy._COPY_META_FIELDS})
 _is_preserving_seq_nr = getattr(fx_traceback, "_is_preserving_node_seq_nr", bool)  # not in 2.10
@@ -162,10 +161,8 @@ def _regenerated(graph: Traced, meta: dict[str, Any], replayed: Any, how: str) -
         own_number = context["grad_fn_seq_nr"][-1] if context.get("in_grad_fn", 0) > 0 else counter() - 1
         if own_number != meta["seq_nr"]:
             overwritten["seq_nr"] = own_number
-    if "custom" in fields and context.get("custom"):
-        own = clean_labels(context["custom"])
-        if lost := {key: value for key, value in own.items() if (key, value) not in place.get("custom", {}).items()}:
-            overwritten["custom"] = lost
+    if "custom" in fields and context.get("custom") and (lost := labels_lost(context["custom"], meta)):
+        overwritten["custom"] = lost
     own_line = location(context.get("stack_trace") or "")
     if "stack_trace" in fields and own_line and own_line != (place.get("file"), place.get("line")):
         overwritten["stack_trace"] = f"{own_line[0]}:{own_line[1]}"

@@ -52,13 +52,9 @@ def location(stack_trace: str) -> tuple[str, int] | None:
     return chosen and (clean_text(chosen[1]), int(chosen[2]))
 
 
-def source_text(file: str, line: int) -> str:
-    """Empty if it cannot be had."""
-    return clean_text(linecache.getline(file, line).strip(), 300)
-
-
 def source_seen(file: str, line: int) -> Event | None:
-    text = source_text(file, line)
+    """The event that quotes a source line, if its text can be had."""
+    text = clean_text(linecache.getline(file, line).strip(), 300)
     return {"event": "source.seen", "file": file, "line": line, "text": text} if text else None
 
 
@@ -92,6 +88,12 @@ def place_of(meta: Mapping[str, Any]) -> Place:
     if (custom := meta.get("custom")) is not None and (labels := clean_labels(custom)):
         place["custom"] = labels
     return place
+
+
+def labels_lost(before: object, meta: Mapping[str, Any]) -> dict[str, Any]:
+    """The labels among `before` that `meta` lacks, or has with another value."""
+    now = place_of(meta).get("custom", {}).items()
+    return {key: value for key, value in clean_labels(before).items() if (key, value) not in now}
 
 
 def lives_for_ever(target: Any) -> bool:
