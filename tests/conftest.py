@@ -16,6 +16,12 @@ for name in [name for name in os.environ if name.startswith(("GRAPHLOG", "OTEL_"
     del os.environ[name]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("no GPU")
+
+
 @pytest.fixture(autouse=True)
 def fresh_state(monkeypatch):
     monkeypatch.setattr(registry, "artifacts", dict(registry.artifacts))

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx import traceback as fx_traceback
 
 from graphlog.encoding import Part, quoted
+from graphlog.probes import makers
 from graphlog.probes.evidence import NOTHING, Evidence
 from graphlog.probes.graphs import Traced
-from graphlog.probes.timeline import Timeline
+from graphlog.probes.timeline import NO_NUMBER, Timeline
 
 current_autograd_node = torch._C._current_autograd_node
-_NO_NUMBER = 2**63  # AccumulateGrad's is the largest there is
 
 
 class Running:
@@ -22,13 +23,13 @@ class Running:
 
     __slots__ = ("done", "grad_fn", "graph", "is_leaf", "owner", "plain", "reruns", "role")
 
-    def __init__(self, graph: Traced, role: str, node: Any, timeline: Timeline) -> None:
+    def __init__(self, graph: Traced, role: str, node: Any, timeline: Timeline | None) -> None:
         name, number = node.name(), node._sequence_nr()
         self.graph = graph
         self.role = role
         self.grad_fn = grad_fn = _grad_fn_part(name, number)
-        self.owner = owner = timeline.owner_of(node, name, number)
-        self.is_leaf = number >= _NO_NUMBER
+        self.owner = owner = timeline.owner_of(node, name, number) if timeline else None
+        self.is_leaf = number >= NO_NUMBER
         # A reentrant checkpoint's node, in PyTorch and in the libraries that have their own, runs the forward again.
         self.reruns = "CheckpointFunction" in name
         self.done = False
@@ -50,7 +51,7 @@ def grad_fn_of(node: Any) -> Part:
 
 
 def _grad_fn_part(name: str, number: int) -> Part:
-    if number < _NO_NUMBER:
+    if number < NO_NUMBER:
         return f',"grad_fn":{quoted(name)},"grad_fn_seq_nr":{number}'
     return f',"grad_fn":{quoted(name)}'
 
@@ -61,11 +62,11 @@ def roots_of(outputs: Any) -> list[Any]:
 
 
 class Backward:
-    """One call of the engine. Owners are looked up here, on the calling thread, whose counter numbered the nodes."""
+    """One call of the engine. If it makes a graph of its own, `settle` runs before and after each of its nodes."""
 
-    def __init__(self, graph: Traced, roots: list[Any]) -> None:
+    def __init__(self, graph: Traced, roots: list[Any], settle: Callable[..., None] | None) -> None:
         assert graph.tracing
-        timeline = graph.tracing.timeline()
+        self._tracing, timelines = graph.tracing, graph.tracing.timelines
         # A gradient that the program itself asks for is, to AOTAutograd, a part of the forward.
         is_joints = fx_traceback.current_meta.get("partitioner_tag") == "is_backward"
         is_nested = current_autograd_node() in running and running[current_autograd_node()].graph is graph
@@ -75,16 +76,37 @@ class Backward:
         role = "inner_backward" if inner else "backward"
         self._nodes, adders = _walk(roots)
         self._shadowed = {node: running[node] for node in self._nodes if node in running} if running else {}
-        for node in self._nodes:
-            running[node] = Running(graph, role, node, timeline)
+        if makers.are_several(timelines):
+            for node, maker in zip(self._nodes, makers.find(graph.tracing, self._nodes), strict=True):
+                running[node] = Running(graph, role, node, maker)
+        else:
+            timelines.unmarked.append(self._nodes)
+            maker = timelines.all()[0]
+            for node in self._nodes:
+                running[node] = Running(graph, role, node, maker)
         self._hooks = [node.register_hook(running[node].finish) for node in adders] if may_hook else []
+        self._makes_graph = settle is not None
+        for node in self._nodes if settle and may_hook else ():
+            self._hooks += node.register_prehook(settle), node.register_hook(settle)
 
-    def end(self) -> None:
+    def end(self, gradients: Any) -> None:
         for hook in self._hooks:
             hook.remove()
         for node in self._nodes:
             running.pop(node, None)
         running.update(self._shadowed)
+        timelines = self._tracing.timelines
+        if makers.are_several(timelines):  # now, before the calling thread reaches the same numbers
+            makers.find(self._tracing, _walk(self._made(gradients))[0] if self._makes_graph else [])
+        timelines.unmarked = [nodes for nodes in timelines.unmarked if nodes is not self._nodes]
+
+    def _made(self, gradients: Any) -> list[Any]:
+        """The autograd nodes of the gradients that were returned, or left on the leaves."""
+        with torch._C.DisableTorchFunction():
+            leaves = [node.variable for node in self._nodes if node.name().endswith("::AccumulateGrad")]
+            tensors = [each for each in gradients or [leaf.grad for leaf in leaves] if each is not None]
+            # Asking a stale view would rebuild its node.
+            return [(each._base if each._is_view() and each._version else each).grad_fn for each in tensors]
 
 
 def _walk(roots: list[Any]) -> tuple[list[Any], set[Any]]:

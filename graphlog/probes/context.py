@@ -12,7 +12,7 @@ from graphlog.probes.backward import Backward, Running, roots_of, running
 from graphlog.probes.evidence import Owner
 from graphlog.probes.graphs import Traced
 from graphlog.probes.owners import current_graph, inherited, owner_now, running_in, settle
-from graphlog.probes.patching import Patch, hide_from_dynamo
+from graphlog.probes.patching import Patch, hide_from_dynamo, shielded
 from graphlog.probes.timeline import Source, Tracing
 
 
@@ -96,7 +96,7 @@ def _made_here(made: object, *args: object, **kwargs: object) -> Owner | None:
     if not (active := _active()):
         return None
     settle(*active)
-    owners = active[1].timeline().by_object
+    owners = active[1].timelines.by_object
     owners.pop(id(made), None)
     if owner := owner_now(*active):
         owners[id(made)] = owner
@@ -110,7 +110,7 @@ def _function_applied(ctx: object) -> None:
 
 def _start_recompute(hook: object, frame_ref: Any, *args: object, **kwargs: object) -> None:
     if active := _active():
-        active[1].recomputing.append(active[1].timeline().by_object.get(id(frame_ref())))
+        active[1].recomputing.append(active[1].timelines.by_object.get(id(frame_ref())))
 
 
 def _end_recompute(*args: object) -> None:
@@ -118,16 +118,28 @@ def _end_recompute(*args: object) -> None:
         active[1].recomputing.pop()
 
 
-def _start_backward(outputs: Any, *args: object, **kwargs: object) -> Backward | None:
+def _start_backward(
+    outputs: Any, grads: object = None, retain: object = None, create_graph: bool = False, *args: object, **more: object
+) -> Backward | None:
     if not (active := _active()):
         return None
     roots = roots_of(outputs)  # may rebuild a stale view's grad_fn, as the engine is about to
     settle(*active)
-    return Backward(active[0], roots)
+    return Backward(active[0], roots, _settle_here if create_graph else None)
 
 
-def _end_backward(backward: Backward, error: BaseException | None) -> None:
-    backward.end()
+def _settle_active() -> None:
+    if active := _active():
+        settle(*active)
+
+
+def _settle_here(*grads: object) -> None:
+    """Around each autograd node of a backward that makes more, since its thread may trace no op between them."""
+    shielded("the autograd engine", _settle_active)
+
+
+def _backward_failed(backward: Backward, error: BaseException) -> None:
+    backward.end(None)
 
 
 def _node_copied(call: tuple[Any, ...], copy: Any) -> None:
@@ -138,6 +150,7 @@ def _node_copied(call: tuple[Any, ...], copy: Any) -> None:
 
 
 hide_from_dynamo(Running.finish)
+hide_from_dynamo(_settle_here)
 
 _PROXY_TENSOR = "torch.fx.experimental.proxy_tensor"
 _CHECKPOINT = "torch.utils.checkpoint"
@@ -145,7 +158,7 @@ ANNOTATE = Patch("torch.fx.traceback", "annotate", _enter_labels, finish=_leave_
 # Eager code passes through several of these, so they are in place only while a trace runs.
 WHILE_TRACING = (
     Patch("torch.fx.traceback", "set_current_meta", _enter_source, finish=_leave_source, context=True),
-    Patch("torch.autograd", "_engine_run_backward", _start_backward, finish=_end_backward),
+    Patch("torch.autograd", "_engine_run_backward", _start_backward, Backward.end, _backward_failed),
     Patch("torch.autograd.function", "BackwardCFunction.__init__", _function_applied),
     Patch(_CHECKPOINT, "_CheckpointFrame.__init__", _made_here),
     Patch(_CHECKPOINT, "_recomputation_hook.__init__", _start_recompute),

@@ -46,7 +46,7 @@ def _dispatched(call: tuple[Any, ...], result: Any, functional: bool = True) -> 
     op = call[1]
     kind = _kinds.get(id(op)) or _kind_of(op)
     if kind != "query":
-        views = (tracing.home if get_ident() == graph.thread else tracing.timeline()).views
+        views = (tracing.home if get_ident() == graph.thread else tracing.timelines.here()).views
         if kind == "view":
             views.saw_view(op, call[3], result, counter(), owners.owner_now(graph, tracing))
         elif views.mutated or kind == "mutation":

@@ -9,6 +9,7 @@ from graphlog.events import Event
 from graphlog.probes.backward import current_autograd_node
 from graphlog.probes.owners import current_graph
 from graphlog.probes.patching import Patch
+from graphlog.probes.timeline import NO_NUMBER
 
 
 def _report(name: str) -> None:
@@ -19,7 +20,7 @@ def _report(name: str) -> None:
     event: Event = (graph.fields if graph else hub.in_compile({})) | {"event": name}
     if (node := current_autograd_node()) is not None:
         event["grad_fn"] = node.name()
-    if numbers[-1] < 2**63:
+    if numbers[-1] < NO_NUMBER:
         event["grad_fn_seq_nr"] = numbers[-1]
     hub.emit([event], graph.span if graph else spans.current.span, "grad_fn")
 

@@ -46,11 +46,14 @@ class Traced:
         self.parent = parent
         self.quiet = purpose in _QUIET
         self.fields = hub.in_compile({"graph": self.id, "purpose": purpose})
-        self.part = part_of(self.fields)
-        self.refs: list[weakref.ref[Any]] = []  # they take it out of `known`
-        self.span = spans.Span(spans.current.span)
         self.thread = threading.get_ident()
         threads.add(self.thread)
+        self.span = spans.Span(spans.current.span)
+        if parent and parent.thread != self.thread:  # on the engine's thread, which knows no compile and no span
+            self.fields = parent.fields | self.fields
+            self.span.parent = parent.span
+        self.part = part_of(self.fields)
+        self.refs: list[weakref.ref[Any]] = []  # they take it out of `known`
         self.node_count = 0
         self.open = False
         self.lines: set[Part] = parent.lines if parent else {""}  # those quoted so far

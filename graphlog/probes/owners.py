@@ -84,7 +84,7 @@ def owner_now(graph: Traced, tracing: Tracing) -> Owner | None:
 
 def settle(graph: Traced, tracing: Tracing) -> None:
     """Gives the autograd nodes made since the last call to the context that is about to end."""
-    timeline = tracing.home if get_ident() == graph.thread else tracing.timeline()
+    timeline = tracing.home if get_ident() == graph.thread else tracing.timelines.here()
     if (now := counter()) != timeline.upto:
         timeline.close_stretch(now, owner_now(graph, tracing), None if tracing.source else tracing.previous_op)
 

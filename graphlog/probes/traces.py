@@ -46,9 +46,9 @@ _Token = tuple[Traced, spans.Span | None, list[Window]]
 def _start(tracer: Any, *args: object, **kwargs: object) -> _Token:
     parent = owners.current_graph()
     graph = Traced(graphs.purpose_of(tracer, parent), parent)
-    graph.tracing = Tracing(tracer, parent.tracing if parent else None)
     if parent and parent.tracing:
         owners.settle(parent, parent.tracing)
+    graph.tracing = Tracing(tracer, parent.tracing if parent else None)
     graph.start()
     if parent is None:
         state.root_trace_starts(graph)

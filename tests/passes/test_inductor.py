@@ -29,7 +29,7 @@ MODEL = """
             return "soften"
 
     config.post_grad_custom_post_pass = SoftenTanh()
-    steps = torch.zeros(4)
+    steps = torch.zeros(4, device=DEVICE)
 
     def model(x, w):
         with annotate({"job": "count"}):
@@ -48,8 +48,8 @@ MODEL = """
     torch._inductor.graph.GraphLowering.run = spy
 
     torch.manual_seed(0)
-    x = torch.randn(4, 4, requires_grad=True)
-    _, code = run_and_get_code(lambda: torch.compile(model)(x, torch.randn(4, 4)).sum().backward())
+    x = torch.randn(4, 4, device=DEVICE, requires_grad=True)
+    _, code = run_and_get_code(lambda: torch.compile(model)(x, torch.randn_like(x)).sum().backward())
     print(json.dumps({"lowered": lowered, "lineless": lineless, "code": code, "grad": x.grad.tolist()}))
 """
 
@@ -86,10 +86,10 @@ def succeeded(done):
     return done.stdout
 
 
-@pytest.fixture(scope="module")
-def compiled(tmp_path_factory, inductor):
-    folder = tmp_path_factory.mktemp("model")
-    real = json.loads(succeeded(script(folder, MODEL, GRAPHLOG="passes", **inductor, **UNCACHED)))
+@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def compiled(request, tmp_path_factory, inductor):
+    folder, source = tmp_path_factory.mktemp("model"), MODEL.replace("DEVICE", repr(request.param))
+    real = json.loads(succeeded(script(folder, source, GRAPHLOG="passes", **inductor, **UNCACHED)))
     logs = folder / "graphlog-runs"
     return folder, logs, real, json.loads(cli("check", logs, "--json").stdout)["findings"]
 
@@ -144,8 +144,8 @@ def test_a_custom_pass_is_named_by_its_class_and_line(compiled):
 
 def test_why_goes_from_the_users_line_to_the_kernel_and_back(compiled):
     folder, logs, real, _ = compiled
-    kernels = {name for code in real["code"] for name in re.findall(r"^(cpp_fused\w+) = ", code, re.MULTILINE)}
-    assert kernels == {e["kernel"] for e in named(read_log(folder), "node.lowered") if e["kernel"].startswith("cpp")}
+    kernels = {name for code in real["code"] for name in re.findall(r"^(\w+_fused\w+) = ", code, re.MULTILINE)}
+    assert kernels == {e["kernel"] for e in named(read_log(folder), "node.lowered") if "_fused" in e["kernel"]}
     (story,) = json.loads(cli("why", "sigmoid_default", logs, "--json").stdout)["nodes"]
     told = [line["text"] for line in story["story"] if line["topic"] == "comes from"]
     assert [re.search(r" in ([a-z]+)-", text)[1] for text in told] == ["forward", "joint", "dynamo"]

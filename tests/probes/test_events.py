@@ -1,7 +1,6 @@
 """What each probe says."""
 
 import json
-import threading
 
 import jsonschema
 import pytest
@@ -235,28 +234,3 @@ def test_a_probe_that_raises_is_counted_and_the_job_goes_on(monkeypatch, capsys)
         graph = programs.whole_step()
     assert len(warnings_in(capsys.readouterr().err)) == 1
     assert run.events[-1]["dropped"] == len(graph.graph.nodes)
-
-
-def test_a_backward_on_autograds_own_threads_keeps_its_owners():
-    """As with CUDA. On the CPU, the engine moves to a thread of its own once backwards nest 60 deep."""
-    threads = set()
-
-    def nest(x, depth):
-        if depth:
-            return torch.utils.checkpoint.checkpoint(nest, x, depth - 1, use_reentrant=True)
-        x = x.tanh()
-        if x.requires_grad:
-            x.register_hook(lambda grad: threads.add(threading.get_ident()))
-        return x
-
-    def train(x):
-        with annotate({"part": "deep"}):
-            loss = nest(x, 62).sum()
-        loss.backward()
-        return x.grad
-
-    with graphlog.capture() as run, preserve_node_meta():
-        make_fx(train)(param(2))
-    assert threads and threading.get_ident() not in threads
-    assert named(run.events, "seq_nr.assigned", node="tanh_backward")[0]["owner"]["custom"] == {"part": "deep"}
-    assert run.events[-1]["dropped"] == 0
