@@ -19,7 +19,7 @@ from torch._functorch._aot_autograd.logging_utils import setup_stacktrace_preser
 from torch.fx.traceback import annotate
 
 import graphlog
-from graphlog.probes import parts, patching, places, table
+from graphlog.probes import backward, parts, patching, places, table
 
 
 class Stopwatch:
@@ -61,6 +61,7 @@ def time_graphlog(watch: Stopwatch, export: str) -> float:
             for name in ("before", "after", "failed", "finish", "adjust"):
                 if hook := getattr(patch, name):
                     object.__setattr__(patch, name, watch.wrap(hook))
+    backward.Running.finish = watch.wrap(backward.Running.finish)  # the engine calls this one, not a patch
     graphlog.enable("annotation", export=export)
 
     def cost() -> float:

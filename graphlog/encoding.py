@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import msgspec
 
-from graphlog.events import Event
+from graphlog.events import FORMAT_VERSION, Event
 from graphlog.values import clean
 
 Part = str
@@ -20,6 +20,7 @@ Part = str
 # its other fields.
 Draft = tuple[str, str | None, Part]
 
+LINE_START = f'{{"v":{FORMAT_VERSION},"ts":'
 quoted = encode_basestring
 _encode = msgspec.json.Encoder().encode
 _decoder = msgspec.json.Decoder()

@@ -54,8 +54,14 @@ class LineExporter(ABC):
     It runs inline, calls no code of the user's, and counts in `dropped` what it cannot write, without raising.
     """
 
+    # A pen may write to the file itself, up to `safe_size`, and add to `size`.
+    file: int
+    size: int
+    safe_size: int
+
     @abstractmethod
-    def export_lines(self, data: bytes, count: int) -> None: ...
+    def export_lines(self, data: bytes, count: int, done: int = 0) -> None:
+        """`done` bytes of `data` are in the file already."""
 
 
 Factory = Callable[[RunInfo], Exporter]

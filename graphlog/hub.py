@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from graphlog.notices import warn
+from graphlog.pens import NO_PEN, Pen
 
 if TYPE_CHECKING:
     from graphlog.encoding import Draft, Part
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 recordings: tuple[Recording, ...] = ()
 enabled: set[str] = set()  # changed in place: loggers hold on to it
 # The way for `annotation`'s lines about nodes, which come by the thousand. It leads straight to a lone recording.
-emit_node: Callable[[str, str | None, Part, Span], None]
+emit_node: Callable[[str, str | None, Part, Span], Pen]
 
 
 def add(recording: Recording) -> None:
@@ -40,8 +41,9 @@ def refresh() -> None:
     emit_node = recordings[0].take_node if len(recordings) == 1 and "annotation" in wanted else _emit_node
 
 
-def _emit_node(name: str, module: str | None, fields: Part, span: Span) -> None:
+def _emit_node(name: str, module: str | None, fields: Part, span: Span) -> Pen:
     emit_drafts([(name, module, fields)], span)
+    return NO_PEN
 
 
 def emit_drafts(drafts: Sequence[Draft], span: Span) -> None:

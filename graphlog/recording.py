@@ -12,21 +12,20 @@ from time import monotonic, time_ns
 from typing import Literal
 
 from graphlog import launch, parent_span, registry
-from graphlog.encoding import Draft, Part, draft_of, part_of, quoted
-from graphlog.events import FORMAT_VERSION, Event
+from graphlog.encoding import LINE_START, Draft, Part, draft_of, part_of, quoted
+from graphlog.events import Event
 from graphlog.exporting import CLOSE_SECONDS, Factory, LineExporter, Outlet, RunInfo, open_outlet
 from graphlog.filters import event_filter
 from graphlog.masking import masked_command
 from graphlog.notices import warn
+from graphlog.pens import NO_PEN, Pen
 from graphlog.settings import Settings
 from graphlog.spans import Placer, Span, trace_id_of
-from graphlog.turns import Turn
 from graphlog.values import clean, clean_text
 from graphlog.version import __version__
 
 _LOCK_SECONDS = 10
 _BLOCKED = "an exporter is blocked, so the log is left without its last line"
-_START = f'{{"v":{FORMAT_VERSION},"ts":'
 _Edge = Literal["open", "close", None]  # whether a line, which then comes alone, opens or closes its span
 
 
@@ -44,6 +43,7 @@ class Recording:
         self.artifacts: frozenset[str] = frozenset()
         self._passes = event_filter(settings.events, settings.modules)
         self._faults: dict[str, str] = {}
+        self._pen = NO_PEN
         self.reset()
 
     def reset(self) -> None:
@@ -52,7 +52,7 @@ class Recording:
         self.counts: dict[str, int] = {}
         self._lone: LineExporter | None = None  # if `take_node` has a short way, the exporter at its end
         self._node_shared = ""  # what follows the name in each of its lines
-        self._turn: Turn[Placer] = Turn(None)
+        self._pen.exporter, self._pen = None, NO_PEN
         self._lock = RLock()
         self._process: Part = ""  # empty until the exporters are open
         self._placer = Placer("")
@@ -71,6 +71,7 @@ class Recording:
     def select_artifacts(self) -> frozenset[str]:
         chosen = registry.select(self.settings.artifacts)
         self.artifacts = chosen | {"run"}
+        self._pen.exporter = None  # a probe that holds it would pass by any other recording
         return chosen
 
     def emit(self, events: Sequence[Event], artifact: str, span: Span | None, edge: _Edge = None) -> None:
@@ -87,58 +88,54 @@ class Recording:
         try:
             if self._busy:  # an exporter, a signal handler or a finalizer logged in the middle of a write
                 return self._lose("logging from within a write", len(drafts))
-            if self._turn.thread != get_ident() and not self._turn.end(_LOCK_SECONDS):
+            if self._pen.thread != get_ident() and not self._pen.end(_LOCK_SECONDS):
                 return self._lose("a blocked exporter", len(drafts))
             try:
                 self._busy = True
                 if not self._closed and (self._process or self._open()):
                     self._write(drafts, span, artifact, edge)
-                    if self._lone and not self._turn.right:
-                        self._turn = Turn(self._placer)
+                    if self._lone and self._pen.exporter is None:
+                        self._pen = Pen(self._lone)
             finally:
                 self._busy = False
         finally:
             lock.release()
 
-    def take_node(self, name: str, module: str | None, fields: Part, span: Span) -> None:
-        """`take` for one line of `annotation`, in as few steps as the usual case allows.
+    def take_node(self, name: str, module: str | None, fields: Part, span: Span) -> Pen:
+        """`take` for one line of `annotation`. Returns a pen, with which the caller may write the next ones.
 
-        That is JSON alone, no filter by module, and a name that `take` has let pass before. Only a signal handler
-        or a finalizer can log in the middle of such a write, and its lines then go before or after this one.
+        The short way needs JSON alone, no filter by module, and a name that `take` has let pass before.
         """
-        turn = self._turn
-        if turn.thread == get_ident():
+        pen = self._pen
+        if pen.thread == get_ident() and name in self.counts and (cursor := span.cursors.get(self._placer)):
             try:
-                turn.in_use = True
-                if (cursor := span.cursors.get(turn.right)) and (exporter := self._lone):
+                pen.in_use = True
+                if exporter := pen.exporter:
+                    head = f',"event":"{name}{self._node_shared}'
+                    if name == "seq_nr.assigned":
+                        pen.cursor, pen.head, pen.counts, pen.span = cursor, head, self.counts, span
+                    line = f"{LINE_START}{time_ns() // 1000}{head}{fields}{cursor.place(module)}}}\n"
                     self.counts[name] += 1
-                    if module is cursor.module and cursor.group_room:  # what `place` would do, without the call
-                        cursor.group_room -= 1
-                        ids = cursor.group
-                    else:
-                        ids = cursor.place(module)
-                    now = f"{time_ns()}"[:-3]  # quicker than a division
-                    line = f'{_START}{now},"event":"{name}{self._node_shared}{fields}{ids}}}\n'
-                    return exporter.export_lines(line.encode(), 1)
-            except UnicodeEncodeError:  # a lone surrogate
-                self.counts[name] -= 1
-            except KeyError:  # no line of this name so far
-                pass
+                    exporter.export_lines(line.encode("utf-8", "replace"), 1)
+                    return pen
             finally:
-                turn.in_use = False
+                pen.in_use = False
         self.take([(name, module, fields)], span)
+        return NO_PEN
 
     def _write(self, drafts: Sequence[Draft], span: Span | None, artifact: str, edge: _Edge) -> None:
         if self._passes and artifact != "run":
             offered, drafts = len(drafts), [*filter(self._passes, drafts)]
             self._filtered += offered - len(drafts)
-        start, shared = f'{_START}{time_ns() // 1000},"event":', f',"artifact":{quoted(artifact)}{self._process}'
+        start, shared = f'{LINE_START}{time_ns() // 1000},"event":', f',"artifact":{quoted(artifact)}{self._process}'
         place, counts = self._placer.cursor(span).place, self.counts
         pieces: list[str] = []
+        last = head = ""
         for name, module, fields in drafts:
+            if name is not last:
+                last, head = name, f"{start}{quoted(name)}{shared}"
             counts[name] = counts.get(name, 0) + 1
-            ids = self._place_edge(name, span, edge) if edge else place(module)
-            pieces += start, quoted(name), shared, fields, ids, "}\n"
+            pieces += head, fields, self._place_edge(name, span, edge) if edge else place(module), "}\n"
         if drafts:
             data = "".join(pieces).encode("utf-8", "replace")
             for outlet in self.outlets:
@@ -211,7 +208,7 @@ class Recording:
             return warn(_BLOCKED)
         try:
             was_closed, self._closed, self._lone = self._closed, True, None
-            if not self._turn.end(deadline - monotonic()):
+            if not self._pen.end(deadline - monotonic()):
                 return warn(_BLOCKED)
             if was_closed or not self._process:
                 return

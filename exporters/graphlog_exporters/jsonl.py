@@ -23,12 +23,12 @@ class JsonLinesExporter(LineExporter):
     def __init__(self, info: RunInfo) -> None:
         self.dropped = 0
         self._cap = info.settings.max_size or sys.maxsize
-        self._size = 0
-        self._safe_size = 0  # up to which lines need no second look: the cap, from the first line to a stop
+        self.size = 0
+        self.safe_size = 0  # up to which lines need no second look: the cap, from the first line to a stop
         self._stopped = False
         self._root: Event = {}
         os.makedirs(info.folder, exist_ok=True)
-        self._file, path = _create(info)
+        self.file, path = _create(info)
         _link_latest(info.folder)
         with contextlib.suppress(OSError):
             path = path.removeprefix(os.getcwd() + os.sep)
@@ -37,28 +37,27 @@ class JsonLinesExporter(LineExporter):
     def export(self, events: Sequence[Event]) -> None:
         self.export_lines(msgspec.json.Encoder().encode_lines(events), len(events))
 
-    def export_lines(self, data: bytes, count: int, checked: bool = False) -> None:
+    def export_lines(self, data: bytes, count: int, done: int = 0, *, checked: bool = False) -> None:
         length = len(data)
-        if self._size + length > self._safe_size and not checked:
+        if self.size + length > self.safe_size and not (checked or done):
             return self._export_near_a_limit(data)
         try:
-            done = os.write(self._file, data)
             while done < length:
-                done += os.write(self._file, data[done:])
-            self._size += length
+                done += os.write(self.file, data[done:])
+            self.size += length
         except OSError as error:
-            self._stopped, self._safe_size = True, 0
+            self._stopped, self.safe_size = True, 0
             self.dropped += count
             with contextlib.suppress(OSError):
-                os.ftruncate(self._file, self._size)  # leave no torn line behind
+                os.ftruncate(self.file, self.size)  # leave no torn line behind
             warn(f"cannot write {self.destination}: {error.strerror}; later events are dropped", key=self.destination)
 
     def _export_near_a_limit(self, data: bytes) -> None:
         for line, event in zip(data.splitlines(keepends=True), events_in(data), strict=True):
             if not self._root:
-                self._root, self._safe_size = event, self._cap
+                self._root, self.safe_size = event, self._cap
             is_edge = event["event"] in ("run.started", "run.finished")  # these say what is missing, so they pass
-            if is_edge or (not self._stopped and self._size + len(line) <= self._cap):
+            if is_edge or (not self._stopped and self.size + len(line) <= self._cap):
                 self.export_lines(line, 1, checked=True)
                 continue
             self.dropped += 1
@@ -66,7 +65,7 @@ class JsonLinesExporter(LineExporter):
                 self._stop_at_the_cap(event["ts"])
 
     def _stop_at_the_cap(self, when: int) -> None:
-        self._stopped, self._safe_size = True, 0
+        self._stopped, self.safe_size = True, 0
         message = f"the log reached GRAPHLOG_MAX_SIZE ({self._cap:,} bytes); later events are dropped and counted"
         warn(f"{self.destination}: {message}")
         shared = {k: v for k, v in self._root.items() if k in (*ENVELOPE, "trace_id", "span_id")}
@@ -74,7 +73,7 @@ class JsonLinesExporter(LineExporter):
         self.export_lines(msgspec.json.encode(note) + b"\n", 0, checked=True)
 
     def close(self) -> None:
-        os.close(self._file)
+        os.close(self.file)
 
 
 def _create(info: RunInfo) -> tuple[int, str]:

@@ -11,11 +11,10 @@ from torch.fx import traceback as fx_traceback
 
 from graphlog.encoding import Part, quoted
 from graphlog.probes import makers
+from graphlog.probes.engine import NO_NUMBER, current_autograd_node
 from graphlog.probes.evidence import NOTHING, Evidence
 from graphlog.probes.graphs import Traced
-from graphlog.probes.timeline import NO_NUMBER, Timeline
-
-current_autograd_node = torch._C._current_autograd_node
+from graphlog.probes.timeline import Timeline
 
 
 class Running:
@@ -40,6 +39,9 @@ class Running:
     def finish(self, grad_inputs: object, grad_outputs: object) -> None:
         """The last post-hook. What the engine traces from here to the next node is accumulation."""
         self.done, self.plain = True, None
+
+    def accumulation(self) -> Evidence:
+        return Evidence("accumulation", None, NOTHING, (), self.grad_fn)
 
 
 running: dict[Any, Running] = {}

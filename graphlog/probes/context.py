@@ -7,13 +7,17 @@ from typing import Any
 
 import torch
 
+from graphlog.encoding import quoted
 from graphlog.probes import graphs, state
 from graphlog.probes.backward import Backward, Running, roots_of, running
+from graphlog.probes.engine import counter
 from graphlog.probes.evidence import Owner
 from graphlog.probes.graphs import Traced
 from graphlog.probes.owners import current_graph, inherited, owner_now, running_in, settle
 from graphlog.probes.patching import Patch, hide_from_dynamo, shielded
 from graphlog.probes.timeline import Source, Tracing
+
+_thread = graphs.thread
 
 
 def _active() -> tuple[Traced, Tracing] | None:
@@ -22,14 +26,17 @@ def _active() -> tuple[Traced, Tracing] | None:
 
 
 def _enter_source(node: Any, *args: object, **kwargs: object) -> tuple[Traced, Tracing] | None:
-    graph = current_graph()
+    graph = traces[-1] if (traces := _thread.traces) else current_graph()
     if graph is None or (tracing := graph.tracing) is None:
         return None
-    settle(graph, tracing)
+    if not traces or counter() != tracing.home.upto:
+        settle(graph, tracing)
     origin = graphs.known.get(id(node.graph)) or graphs.of_graph(node.graph)
     evidence = inherited(graph, node) if origin.evidence else None
     under = running_in(graph) if running else None
-    tracing.source = Source(node, graph, origin, evidence, under)
+    is_plain = not (evidence or under or graph.parent or not node.meta.get("nn_module_stack"))
+    part = f',"origin_graph":"{origin.id}","origin_node":{quoted(node.name)}'
+    tracing.source = Source(node, part, tracing.source, is_plain, evidence, under)
     return graph, tracing
 
 

@@ -24,7 +24,8 @@ _COPIED = {
     written: part_of({"source": "forward_node", "fields": [*compress(_FIELDS, written)]})
     for written in product((False, True), repeat=len(_FIELDS))
 }
-_BATCH = 64
+_ONTO_NOTHING = [f'{_COPIED[True, True, labelled]},"overwritten":{{}},"from_node":' for labelled in (False, True)]
+_BATCH = 256
 _BARE = (_ABSENT, _ABSENT, None, None)
 
 # Repair's way in: called with the joint module and the donors by number once the verdicts are out.
@@ -55,10 +56,13 @@ def _start(fx_g: Any) -> _Step:
         count += len(graph.nodes)
         for node in graph.nodes:
             meta = node.meta
-            custom = meta.get("custom")
-            if custom is not None or "fwd_nn_module_stack" in meta or "fwd_source_fn_stack" in meta:
-                stacks = meta.get("fwd_nn_module_stack", _ABSENT), meta.get("fwd_source_fn_stack", _ABSENT)
-                step.before[node] = (*stacks, custom, custom.copy() if type(custom) is dict else custom)
+            if "custom" in meta or "fwd_nn_module_stack" in meta or "fwd_source_fn_stack" in meta:
+                step.before[node] = (
+                    meta.get("fwd_nn_module_stack", _ABSENT),
+                    meta.get("fwd_source_fn_stack", _ABSENT),
+                    custom := meta.get("custom"),
+                    custom.copy() if type(custom) is dict else custom,
+                )
     hub.start(step.fields | {"event": "copy.started", "node_count": count}, step.span)
     _thread.step = step
     return step
@@ -94,9 +98,12 @@ def _dead_nodes(graph: Any) -> set[Any]:
 
 def _verdicts(step: _Step, graph: Any, path: str, counts: dict[str, int]) -> Iterator[Draft]:
     traced = graphs.of_graph(graph)
-    shared = part_of(traced.fields | step.fields | {"subgraph": clean_text(path)})
-    donors, before, dead = step.donors or {}, step.before, _dead_nodes(graph)
-    # Nothing changes while this runs, so neighbours that hold the same object share its text.
+    shared = part_of(traced.fields | step.fields | {"subgraph": clean_text(path)}) + ',"node":'
+    donors: Any = step.donors or {}
+    before, dead = step.before, _dead_nodes(graph)
+    evidence_of, calls = traced.evidence, parts.calls
+    # Nothing changes while this runs, so nodes that hold the same object share its text.
+    by_stack: dict[int, tuple[str, Part]] = {}
     last_stack = last_trace = last_tag = None
     module = module_part = line = tagged = ""
     for node in graph.nodes:
@@ -104,56 +111,58 @@ def _verdicts(step: _Step, graph: Any, path: str, counts: dict[str, int]) -> Ite
         modules = meta.get("fwd_nn_module_stack", _ABSENT)
         functions = meta.get("fwd_source_fn_stack", _ABSENT)
         custom = meta.get("custom")
-        stack = modules if modules and modules is not _ABSENT else meta.get("nn_module_stack")
+        stack = modules if modules is not _ABSENT and modules else meta.get("nn_module_stack")
         if stack is not last_stack:
             last_stack = stack
-            innermost = next(reversed(stack.values())) if stack else None
-            module, module_part = parts.modules.get(innermost) or parts.module_of(innermost)
+            module, module_part = by_stack.get(id(stack)) or by_stack.setdefault(id(stack), parts.module_in(stack))
         if (trace := meta.get("stack_trace")) is not last_trace:
             last_trace, line = trace, (parts.lines.get(trace) or parts.line_of(trace)) if trace else ""
         if (tag := meta.get("partitioner_tag")) is not last_tag:
             last_tag, tagged = tag, f',"tag":{quoted(tag)}' if type(tag) is str else ""
         labels = "" if custom is None else parts.labels_of(custom).part
 
-        evidence = traced.evidence.get(node.name)
-        donor = donors.get(meta.get("seq_nr"))
-        old_modules, old_functions, old_custom, old_labels = old = before.get(node, _BARE)
+        evidence = evidence_of.get(node.name)
+        donor = donors.get(number := meta.get("seq_nr"))
+        old = before.get(node, _BARE)
         from_donor = (
-            donor is not None
+            modules is not _ABSENT
+            and donor is not None
             and modules is donor.meta.get("nn_module_stack")
             and functions is donor.meta.get("source_fn_stack")
         )
         # A second copy step writes the same objects again, which no comparison can see.
         if (
-            modules is not old_modules or functions is not old_functions or custom is not old_custom
+            modules is not old[0] or functions is not old[1] or custom is not old[2]
             or (from_donor and tag == "is_backward" and not meta.get("is_gradient_acc"))
         ):  # fmt: skip
             name, verdict = "meta.copied", "copied"
-            own = _COPIED[modules is not _ABSENT, functions is not _ABSENT, custom is not old_custom]
-            lost = ',"overwritten":{}' if old is _BARE else _overwritten(meta, module, old_labels, old_modules)
-            if donor is not None and from_donor:
-                home = traced if donor.graph is graph else graphs.of_graph(donor.graph)
-                own = f"{own}{lost}{_donor(donor, home, traced)}"
-                if evidence and (owner := evidence.owner):
-                    if labels != owner.labels:
-                        evidence = evidence.with_owner(owner.as_of_now(donor.meta.get("custom"), labels))
-                    if home.inside and home.inside.get(donor.name) is owner:
-                        own += ',"in_function":true'
+            if from_donor and old is _BARE and donor.graph is graph:  # the usual case
+                home, own = traced, f"{_ONTO_NOTHING[custom is not None]}{quoted(donor.name)}"
             else:
-                own += lost
+                own = _COPIED[modules is not _ABSENT, functions is not _ABSENT, custom is not old[2]]
+                own += _overwritten(meta, module, old[3], old[0])
+                if from_donor:
+                    own += _donor(donor, home := graphs.of_graph(donor.graph), traced)
+            if from_donor and evidence and (owner := evidence.owner):
+                if labels != owner.labels:
+                    evidence = evidence.with_owner(owner.as_of_now(donor.meta.get("custom"), labels))
+                if home.inside and home.inside.get(donor.name) is owner:
+                    own += ',"in_function":true'
         elif donor is node:
             name, verdict, own = "meta.indexed", "indexed", ""
         else:
             name, verdict = "meta.skipped", _reason(meta, step.donors, donor)
             own = f',"reason":"{verdict}"'
-            if donor is not None and verdict == "duplicate_seq_nr":
+            if verdict == "duplicate_seq_nr":
                 own = _donor(donor, graphs.of_graph(donor.graph), traced) + own
 
         counts[verdict] += 1
         if node in dead:
             own += ',"dead":true'
         why = evidence.part if evidence else ""
-        yield name, module, f"{shared}{parts.name_part(node)}{module_part}{line}{labels}{tagged}{why}{own}"
+        call = calls.get(id(node.target)) or parts.call_of(node)  # `name_part`, without the call
+        numbered = f',"seq_nr":{number}' if type(number) is int else ""
+        yield name, module, f"{shared}{quoted(node.name)}{call}{numbered}{module_part}{line}{labels}{tagged}{why}{own}"
 
 
 def _reason(meta: dict[str, Any], donors: object, donor: Any) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from threading import get_ident
 from typing import Any
 
 import torch
@@ -10,7 +9,6 @@ import torch
 from graphlog.probes import graphs, owners
 from graphlog.probes.backward import running
 from graphlog.probes.patching import Patch
-from graphlog.probes.timeline import counter
 
 _thread = graphs.thread
 _is_grad_enabled = torch.is_grad_enabled
@@ -46,11 +44,11 @@ def _dispatched(call: tuple[Any, ...], result: Any, functional: bool = True) -> 
     op = call[1]
     kind = _kinds.get(id(op)) or _kind_of(op)
     if kind != "query":
-        views = (tracing.home if get_ident() == graph.thread else tracing.timelines.here()).views
+        views = (tracing.home if traces else tracing.timelines.here()).views
         if kind == "view":
-            views.saw_view(op, call[3], result, counter(), owners.owner_now(graph, tracing))
+            views.saw_view(op, call[3], result, owners.owner_now(graph, tracing))
         elif views.mutated or kind == "mutation":
-            views.saw_op(call[3], counter(), mutates=kind == "mutation")
+            views.saw_op(call[3], mutates=kind == "mutation")
 
 
 def _proxy_dispatched(call: tuple[Any, ...], result: Any) -> None:

@@ -6,10 +6,9 @@ from torch.fx import traceback as fx_traceback
 
 from graphlog import hub, spans
 from graphlog.events import Event
-from graphlog.probes.backward import current_autograd_node
+from graphlog.probes.engine import NO_NUMBER, current_autograd_node
 from graphlog.probes.owners import current_graph
 from graphlog.probes.patching import Patch
-from graphlog.probes.timeline import NO_NUMBER
 
 
 def _report(name: str) -> None:

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from graphlog import hub, spans
-from graphlog.encoding import Part, draft_of, fields_in, part_of
+from graphlog.encoding import Part, fields_in, part_of, quoted
 from graphlog.notices import describe
+from graphlog.pens import NO_PEN
 from graphlog.probes.places import OWN_DIR, TORCH_DIR, source_seen
 from graphlog.values import clean_text
 
@@ -56,6 +57,8 @@ class Traced:
         self.refs: list[weakref.ref[Any]] = []  # they take it out of `known`
         self.node_count = 0
         self.open = False
+        self.pen = NO_PEN
+        self.head = ""  # with that pen, a line's text from its time to its node's name
         self.lines: set[Part] = parent.lines if parent else {""}  # those quoted so far
         self.tracing: Tracing | None = None  # while Tracer.trace runs
         self.waiting: list[tuple[Any, ...]] | None = None  # new nodes, while Dynamo is still filling them in
@@ -84,7 +87,7 @@ class Traced:
         self.lines.add(line)
         where = fields_in(line)
         if hub.recordings and (seen := source_seen(where["file"], where["line"])):
-            hub.emit_node(*draft_of(self.fields | seen), self.span)
+            hub.emit_node("source.seen", None, f'{self.part}{line},"text":{quoted(seen["text"])}', self.span)
 
 
 class _Thread(threading.local):

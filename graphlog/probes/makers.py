@@ -11,7 +11,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from graphlog.probes.timeline import NO_NUMBER, Timeline, Timelines, Tracing
+from graphlog.probes.engine import NO_NUMBER
+from graphlog.probes.timeline import Timeline, Timelines, Tracing
 
 _KEY = "graphlog"
 

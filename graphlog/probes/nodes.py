@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+from os import write
 from threading import get_ident
+from time import time_ns
 from typing import Any
 
 import torch
 from torch.fx import traceback as fx_traceback
 
 from graphlog import hub
-from graphlog.encoding import Part, part_of, quoted
+from graphlog.encoding import LINE_START, Part, part_of, quoted
 from graphlog.events import Event
 from graphlog.probes import backward, graphs, owners, parts, state
-from graphlog.probes.backward import current_autograd_node, grad_fn_of
+from graphlog.probes.backward import grad_fn_of
+from graphlog.probes.engine import counter, current_autograd_node
 from graphlog.probes.graphs import Traced, threads
 from graphlog.probes.patching import Patch
 from graphlog.probes.places import labels_lost, location, place_of
-from graphlog.probes.timeline import Tracing, counter
+from graphlog.probes.timeline import Tracing
 
 _INHERITABLE = frozenset({"stack_trace", "autograd_backward", *torch.fx.proxy._COPY_META_FIELDS})
 _is_preserving_seq_nr = getattr(fx_traceback, "_is_preserving_node_seq_nr", bool)  # not in 2.10
 _known = graphs.known
+_REPLAYED = ',"source":"replay_node"'
 _Keys = tuple[Any, ...]  # those of a new node's meta, then None, then those of the tracing context
 _inherited: dict[_Keys, Part] = parts.new_memo()
 
@@ -62,8 +66,9 @@ def _created(call: tuple[Any, ...], node: Any, keys: _Keys = ()) -> None:
     elif (source := tracing.source) and source.is_plain and autograd_node is None:
         why = source.part
     elif (
-        not source and (entry := backward.running.get(autograd_node)) and (evidence := entry.plain)
-        and entry.graph is graph and not tracing.recomputing and "custom" not in meta
+        not source and (entry := backward.running.get(autograd_node)) and entry.graph is graph
+        and (evidence := entry.plain or (entry.done and entry.accumulation()))
+        and not tracing.recomputing and "custom" not in meta
         and counter() == tracing.home.upto and get_ident() == graph.thread
     ):  # fmt: skip
         tracing.previous_op = None
@@ -87,7 +92,6 @@ def _created(call: tuple[Any, ...], node: Any, keys: _Keys = ()) -> None:
     if line not in graph.lines:
         graph.quote(line)
     labels = parts.labels_of(meta["custom"]).part if "custom" in meta else ""
-    target = parts.targets.get(id(node.target)) or parts.target_of(node.target)
     inputs = ""
     for each in node._input_nodes:
         inputs = f"{inputs},{quoted(each.name)}" if inputs else quoted(each.name)
@@ -95,28 +99,63 @@ def _created(call: tuple[Any, ...], node: Any, keys: _Keys = ()) -> None:
     if "seq_nr" in meta:
         # Which source PyTorch's order of precedence picks, checked against the number that the node really got.
         if replayed is not None and not _is_preserving_seq_nr() and "seq_nr" in replayed.meta:
-            how, number = "replay_node", replayed.meta["seq_nr"]
+            how, number = _REPLAYED, replayed.meta["seq_nr"]
         elif "in_grad_fn" in context and context["in_grad_fn"] > 0:
-            how, number = "grad_fn", context["grad_fn_seq_nr"][-1]
+            how, number = ',"source":"grad_fn"', context["grad_fn_seq_nr"][-1]
         elif _is_preserving_seq_nr():
-            how, number = "preserved", context.get("seq_nr")
+            how, number = ',"source":"preserved"', context.get("seq_nr")
         else:
-            how, number = "counter", counter() - 1
+            how, number = ',"source":"counter"', counter() - 1
         if type(number) is not int or number != meta["seq_nr"]:
-            how, number = "unknown", int(meta["seq_nr"])
-        fields = (
-            f'{graph.part},"node":{quoted(node.name)},"op":"{node.op}","target":{target},"seq_nr":{number}{module}'
-            f'{line}{labels},"inputs":[{inputs}]{why},"source":"{how}"{_inherited.get(keys) or _inherited_part(keys)}'
-        )
-        hub.emit_node("seq_nr.assigned", path, fields, graph.span)
+            how, number = ',"source":"unknown"', int(meta["seq_nr"])
+        inherited = _inherited.get(keys) or _inherited_part(keys)
+
+        # `Recording.take_node` and the exporter's write, as one piece of text and without a call.
+        pen, data = graph.pen, None
+        if pen.thread == get_ident():
+            try:
+                pen.in_use = True
+                if (out := pen.exporter) is not None and pen.span is graph.span:
+                    cursor = pen.cursor
+                    if path is cursor.module and cursor.group_room:
+                        cursor.group_room -= 1
+                    else:
+                        cursor.place(path)
+                    data = (
+                        f"{LINE_START}{time_ns() // 1000}{graph.head}{quoted(node.name)}"
+                        f'{parts.calls.get(id(node.target)) or parts.call_of(node)},"seq_nr":{number}{module}{line}'
+                        f'{labels},"inputs":[{inputs}]{why}{how}{inherited}{cursor.group}}}\n'
+                    ).encode()
+                    pen.counts["seq_nr.assigned"] += 1
+                    length = len(data)
+                    try:
+                        done = write(out.file, data) if out.size + length <= out.safe_size else 0
+                    except OSError:
+                        done = 0
+                    if done == length:
+                        out.size += length
+                    else:
+                        out.export_lines(data, 1, done)
+            except UnicodeEncodeError:  # a lone surrogate
+                pass
+            finally:
+                pen.in_use = False
+        if data is None:
+            fields = f'{graph.part}{parts.name_part(node)}{module}{line}{labels},"inputs":[{inputs}]{why}'
+            pen = hub.emit_node("seq_nr.assigned", path, fields + how + inherited, graph.span)
+            if pen.span is graph.span:
+                graph.head, graph.pen = f'{pen.head}{graph.part},"node":', pen
     else:
         how, fields = "", f'{graph.part}{parts.name_part(node)}{module}{line}{labels},"inputs":[{inputs}]{why}'
         hub.emit_node("node.created", path, fields, graph.span)
 
     if replayed is not None or "is_gradient_acc" in meta or len(threads) > 1:
-        why = why.removeprefix(tracing.source.part) if tracing and tracing.source else why
+        if tracing and tracing.source:
+            why = why.removeprefix(tracing.source.part)
         fields = f"{graph.part}{parts.name_part(node)}{module}{line}{labels}{why}"
-        for name, own in _also(graph, meta, how):
+        if "is_gradient_acc" in meta:
+            hub.emit_node("gradient_acc.tagged", path, fields, graph.span)
+        for name, own in _also(graph, meta, how) if replayed is not None or len(threads) > 1 else ():
             hub.emit_node(name, path, fields + own, graph.span)
     if tracing is None and node.op == "output":  # a graph that is built outside Tracer.trace has no other end
         graph.finish()
@@ -140,7 +179,7 @@ def _observe(graph: Traced, tracing: Tracing, node: Any) -> tuple[Part, Any, Par
 
 def _also(graph: Traced, meta: dict[str, Any], how: str) -> list[tuple[str, Part]]:
     """What else there is to say about a new node: the name of each event, and its own fields."""
-    events = [("gradient_acc.tagged", "")] if "is_gradient_acc" in meta else []
+    events = []
     if (replayed := fx_traceback.current_replay_node) is not None and "is_functional_regenerated" in meta:
         events.append(("meta.copied", part_of(_regenerated(graph, meta, replayed, how))))
     if len(threads) > 1:
@@ -154,7 +193,7 @@ def _also(graph: Traced, meta: dict[str, Any], how: str) -> list[tuple[str, Part
 def _regenerated(graph: Traced, meta: dict[str, Any], replayed: Any, how: str) -> Event:
     """What a view that functionalization rebuilt took from the original, in place of its own context's."""
     context, place = fx_traceback.current_meta, place_of(meta)
-    fields = ["seq_nr"] if how == "replay_node" else []
+    fields = ["seq_nr"] if how == _REPLAYED else []
     fields += [f for f in ("custom", "stack_trace") if f in replayed.meta and meta.get(f) is replayed.meta[f]]
     overwritten: dict[str, Any] = {}
     if "seq_nr" in fields:

@@ -12,11 +12,12 @@ from torch.fx import traceback as fx_traceback
 
 from graphlog.labels import is_users, same, users_labels
 from graphlog.probes import graphs, state
-from graphlog.probes.backward import Running, current_autograd_node, running
+from graphlog.probes.backward import Running, running
+from graphlog.probes.engine import counter, current_autograd_node
 from graphlog.probes.evidence import NOTHING, Evidence, Owner
 from graphlog.probes.graphs import Traced
 from graphlog.probes.places import caller
-from graphlog.probes.timeline import Source, Tracing, counter
+from graphlog.probes.timeline import Source, Tracing
 
 _thread = graphs.thread
 
@@ -130,7 +131,7 @@ def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -
 def _from_engine(tracing: Tracing, node: Any, entry: Running) -> Evidence:
     source = tracing.source if tracing.source and tracing.source.under is entry else None
     if entry.done or (entry.is_leaf and not source and not caller("_engine_run_backward")):
-        return Evidence("accumulation", None, NOTHING, [], entry.grad_fn)
+        return entry.accumulation()
     has = node.meta.get("custom")
     recomputes = tracing.recomputing or entry.reruns
     if not has and not recomputes:

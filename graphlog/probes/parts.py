@@ -34,7 +34,7 @@ def remember(memo: dict[Any, _Value], key: Any, value: _Value) -> _Value:
 
 modules: dict[Any, tuple[str, Part]] = new_memo()
 lines: dict[str, Part] = new_memo()
-targets: dict[int, str] = {}  # by id
+calls: dict[int, Part] = {}  # by the id of a target, which only `call_function` can have
 
 
 def module_of(entry: Any) -> tuple[str, Part]:
@@ -46,6 +46,14 @@ def module_of(entry: Any) -> tuple[str, Part]:
     return remember(modules, entry, (path, f'{named},"module_class":{quoted(kind)}'))
 
 
+def module_in(stack: Any) -> tuple[str, Part]:
+    """The same for the last entry of a stack."""
+    innermost = None
+    for innermost in stack.values() if stack else ():  # noqa: B007  the quickest way there
+        pass
+    return modules.get(innermost) or module_of(innermost)
+
+
 def line_part(where: tuple[str, int] | None) -> Part:
     return f',"file":{quoted(where[0])},"line":{where[1] or 0}' if where else ""
 
@@ -54,20 +62,21 @@ def line_of(stack_trace: str) -> Part:
     return remember(lines, stack_trace, line_part(location(stack_trace)))
 
 
-def target_of(target: Any) -> str:
+def call_of(node: Any) -> Part:
+    target = node.target
     if type(target) is str:
-        return quoted(target if target.isascii() else clean_text(target))
-    text = quoted(target_name(target))
+        return f',"op":"{node.op}","target":{quoted(target if target.isascii() else clean_text(target))}'
+    part = f',"op":"{node.op}","target":{quoted(target_name(target))}'
     if lives_for_ever(target):
-        targets[id(target)] = text
-    return text
+        calls[id(target)] = part
+    return part
 
 
 def name_part(node: Any) -> Part:
-    target = targets.get(id(node.target)) or target_of(node.target)
+    call = calls.get(id(node.target)) or call_of(node)
     if type(number := node.meta.get("seq_nr")) is int:
-        return f',"node":{quoted(node.name)},"op":"{node.op}","target":{target},"seq_nr":{number}'
-    return f',"node":{quoted(node.name)},"op":"{node.op}","target":{target}'
+        return f',"node":{quoted(node.name)}{call},"seq_nr":{number}'
+    return f',"node":{quoted(node.name)}{call}'
 
 
 class Labels:

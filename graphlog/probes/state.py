@@ -11,7 +11,8 @@ from torch.fx import traceback as fx_traceback
 from graphlog import hub
 from graphlog.events import Event
 from graphlog.labels import users_labels
-from graphlog.probes.backward import Running, current_autograd_node
+from graphlog.probes.backward import Running
+from graphlog.probes.engine import current_autograd_node
 from graphlog.probes.graphs import Traced, threads
 from graphlog.values import clean_labels, clean_text
 

@@ -8,21 +8,20 @@ from __future__ import annotations
 
 import itertools
 import threading
-from bisect import bisect_right
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import torch
 
-from graphlog.encoding import quoted
+from graphlog.encoding import Part
+from graphlog.probes.engine import counter
 from graphlog.probes.evidence import Evidence, Owner
 from graphlog.probes.views import Views
 
 if TYPE_CHECKING:
     from graphlog.probes.backward import Running
-    from graphlog.probes.graphs import Traced
 
-counter = torch._C._autograd._get_sequence_nr
-NO_NUMBER = 2**63  # AccumulateGrad's is the largest there is
+_FunctionNode = torch.autograd.function.BackwardCFunction
 _marks = itertools.count()
 
 
@@ -35,22 +34,24 @@ class Timeline:
         self.mark = next(_marks)
         self.taken: set[int] = set()  # the numbers of the nodes that `makers` has given that mark
         self._by_object = by_object
-        self._ends: list[int] = []
-        self._owners: list[tuple[Owner | None, Owner | None]] = []
+        self._owners: list[Owner | None] = []  # one for each number
+        self._previous_ops: dict[int, Owner] = {}
 
     def close_stretch(self, upto: int, owner: Owner | None, previous_op: Owner | None) -> None:
-        self.upto = upto
-        self._ends.append(upto)
-        self._owners.append((owner, previous_op or owner))
+        if previous_op:
+            self._previous_ops |= dict.fromkeys(range(self.upto, upto), previous_op)
+        while self.upto < upto:
+            self._owners.append(owner)
+            self.upto += 1
 
     def owner_of(self, node: Any, name: str, number: int) -> Owner | None:
         if not self.first <= number < self.upto:
             return None
-        if id(node) in self._by_object and isinstance(node, torch.autograd.function.BackwardCFunction):
+        if self._by_object and isinstance(node, _FunctionNode) and id(node) in self._by_object:
             return self._by_object[id(node)]
-        owner, previous_op = self._owners[bisect_right(self._ends, number)]
-        if name.endswith("CopySlices"):  # the one kind that autograd makes after its op has been traced
-            return previous_op
+        owner = self._owners[number - self.first]
+        if "CopySlices" in name:  # the one kind that autograd makes after its op has been traced
+            return self._previous_ops.get(number, owner)
         return self.views.owner_of(name, number, owner) if self.views.mutated else owner
 
 
@@ -74,22 +75,16 @@ class Timelines:
         return [*self._by_thread.values()]
 
 
-class Source:
+class Source(msgspec.Struct, eq=False):
     """The FX node that an Interpreter is running."""
 
-    __slots__ = ("evidence", "is_plain", "node", "outer", "owner", "part", "under")
-
-    def __init__(
-        self, node: Any, graph: Traced, origin: Traced, evidence: Evidence | None, under: Running | None
-    ) -> None:
-        self.node = node
-        self.outer: Source | None = graph.tracing.source if graph.tracing else None
-        self.part = f',"origin_graph":"{origin.id}","origin_node":{quoted(node.name)}'
-        self.evidence = evidence  # if it is itself a backward node
-        self.under = under  # the autograd node that was running when it began
-        self.owner: Owner | None = None  # a cache
-        # The usual case: forward code whose own metadata says all about it.
-        self.is_plain = not (evidence or under or graph.parent) and bool(node.meta.get("nn_module_stack"))
+    node: Any
+    part: Part
+    outer: Source | None
+    is_plain: bool  # the usual case: forward code whose own metadata says all about it
+    evidence: Evidence | None = None  # if it is itself a backward node
+    under: Running | None = None  # the autograd node that was running when it began
+    owner: Owner | None = None  # a cache
 
 
 class Tracing:

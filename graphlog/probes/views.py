@@ -13,11 +13,14 @@ from weakref import ref
 
 import torch
 
+from graphlog.probes.engine import counter
 from graphlog.probes.evidence import Owner
+
+_Seen = tuple[ref[Any], int, Any, Any, list[ref[Any]], Owner | None]  # the viewed, its id, op, arguments, results
 
 
 class _Link:
-    """One view op. Most traces mutate nothing, so all that can wait for the first mutation does."""
+    """One view op."""
 
     path: tuple[Any, ...]  # the same for every chain of equal ops from the same base
     version: int | None = None  # the base's, when the view's grad_fn was last built
@@ -26,9 +29,8 @@ class _Link:
     stale_twins: tuple[_Link, ...] = ()  # what this may be a replay of
     rebuilds: _Link | None = None  # what it is a replay of, if an op then used that one
 
-    def __init__(self, op: tuple[Any, ...], parent: _Link | None, owner: Owner | None) -> None:
-        self.op, self.parent, self.owner = op, parent, owner
-        self.outputs: list[ref[Any]] = []
+    def __init__(self, parent: _Link | None, outputs: list[ref[Any]], owner: Owner | None) -> None:
+        self.parent, self.outputs, self.owner = parent, outputs, owner
 
     def tensor(self) -> Any:
         return next((tensor for output in self.outputs if (tensor := output()) is not None), None)
@@ -66,33 +68,27 @@ def _version(tensor: Any) -> int | None:
 class Views:
     def __init__(self) -> None:
         self.mutated = False
-        self._early: list[_Link] = []
-        self._by_tensor: dict[int, _Link] = {}
+        self._early: list[_Seen] = []  # most traces mutate nothing, so the links wait for the first mutation
+        self._by_reference: dict[int, _Link] = {}  # by the id of the one weak reference that a tensor has
         self._by_path: dict[tuple[Any, ...], list[_Link]] = {}
         self._by_number: dict[int, _Link] = {}
         self._as_strided: dict[int, _Link] = {}
         self._last_number = 0
 
     def _link_of(self, tensor: Any) -> _Link | None:
-        link = self._by_tensor.get(id(tensor))
-        if link:
-            for output in link.outputs:
-                if output() is tensor:  # ids are reused
-                    return link
-        return None
+        return self._by_reference.get(id(ref(tensor)))
 
-    def saw_view(self, op: Any, args: Any, result: Any, next_number: int, owner: Owner | None) -> None:
+    def saw_view(self, op: Any, args: Any, result: Any, owner: Owner | None) -> None:
         viewed = args[0]
-        parent = self._link_of(viewed)
-        link = _Link((id(viewed), id(op), args[1:]), parent, owner)
-        for output in result if type(result) in (list, tuple) else (result,):
-            link.outputs.append(ref(output))
-            self._by_tensor[id(output)] = link
+        outputs = [*map(ref, result)] if type(result) in (list, tuple) else [ref(result)]
+        seen = ref(viewed), id(viewed), op, args[1:], outputs, owner
         if not self.mutated:
-            return self._early.append(link)
-        if parent:
+            return self._early.append(seen)
+        next_number = counter()
+        if parent := self._link_of(viewed):
             self._find_rebuild([parent], next_number)
-        self._index(link, _version(viewed))
+        link = self._add(seen)
+        link.version = _version(viewed)
         others = self._by_path[link.path][:-1]
         link.stale_twins = tuple(t for t in others if t.version != link.version and not t.rebuilds and t.is_held())
         with torch._C.DisableTorchFunction():
@@ -100,19 +96,23 @@ class Views:
                 self._by_number.setdefault(next_number - 1, link)
         self._last_number = next_number
 
-    def _index(self, link: _Link, version: int | None) -> None:
-        base, op, args = link.op
-        link.path, link.version = (link.parent.path if link.parent else base, op, _key(args)), version
+    def _add(self, seen: _Seen) -> _Link:
+        viewed, viewed_id, op, args, outputs, owner = seen
+        link = _Link(self._by_reference.get(id(viewed)), outputs, owner)
+        link.path = link.parent.path if link.parent else viewed_id, id(op), _key(args)
         self._by_path.setdefault(link.path, []).append(link)
+        self._by_reference |= dict.fromkeys(map(id, outputs), link)
         if link.parent:
             link.parent.children += (link,)
+        return link
 
-    def saw_op(self, args: Any, next_number: int, *, mutates: bool) -> None:
+    def saw_op(self, args: Any, *, mutates: bool) -> None:
         """Any other op. Before the first mutation no view is stale, and there is no need to call."""
+        next_number = counter()
         if not self.mutated:
             self.mutated, self._last_number = True, next_number
-            for early in self._early:  # autograd raises the version only after the op has returned
-                self._index(early, _version(early.tensor()))
+            for early in map(self._add, self._early):  # autograd raises the version only after the op has returned
+                early.version = _version(early.tensor())
         if links := [link for tensor in _tensors(args) if (link := self._link_of(tensor))]:
             self._find_rebuild(links, next_number)
             for link in links:

@@ -228,8 +228,8 @@ def test_a_probe_that_cannot_attach_warns_once_and_the_rest_go_on(monkeypatch, c
 
 
 def test_a_probe_that_raises_is_counted_and_the_job_goes_on(monkeypatch, capsys):
-    monkeypatch.setattr(parts, "target_of", lambda *args: 1 / 0)
-    monkeypatch.setattr(parts, "targets", {})
+    monkeypatch.setattr(parts, "call_of", lambda *args: 1 / 0)
+    monkeypatch.setattr(parts, "calls", {})
     with graphlog.capture() as run:
         graph = programs.whole_step()
     assert len(warnings_in(capsys.readouterr().err)) == 1

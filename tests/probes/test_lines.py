@@ -2,6 +2,7 @@
 
 import collections
 import json
+import re
 
 import pytest
 import torch
@@ -21,15 +22,11 @@ from support import ROOT, log_files, named, read_log, script, warnings_in
 ODD = 'a"b\\c\n\x00é\u2028{}%s'
 PROGRAMS = """
     import sys, programs, regions, torch
-    from graphlog.probes import backward, timeline
-
-    def then(kind, **values):
-        init = kind.__init__
-        kind.__init__ = lambda self, *args: init(self, *args) or [setattr(self, *v) for v in values.items()] and None
+    from graphlog.probes import context, nodes, timeline
 
     if sys.argv[1:]:
-        then(timeline.Source, is_plain=False)
-        then(backward.Running, plain=None)
+        context.Source = lambda node, part, outer, _, *rest: timeline.Source(node, part, outer, False, *rest)
+        nodes.get_ident = lambda: -1
     for program in programs.ALL:
         torch.compiler.reset()
         program()
@@ -204,3 +201,57 @@ def test_a_filter_by_name_holds_on_the_short_way(tmp_path):
     *events, last = read_log(tmp_path)
     assert last["filtered"] == whole.pop("seq_nr.assigned") > 5
     assert last["counts"] == collections.Counter(e["event"] for e in events) == whole
+
+
+CHAIN = """
+    import contextlib, os, resource, graphlog, torch
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def chain(x):
+        for index in range(200):
+            if index == 50:
+                MIDWAY
+            x = x.sin()
+        return x
+
+    stack = contextlib.ExitStack()
+    with torch.fx.traceback.preserve_node_meta():
+        make_fx(chain)(torch.ones(1))
+"""
+
+
+def traced_chain(folder, midway="pass", then="", **env):
+    done = script(folder, CHAIN.replace("MIDWAY", midway) + then, GRAPHLOG="annotation", **env)
+    assert done.returncode == 0, done.stderr
+    return done, read_log(folder)
+
+
+def test_a_disk_that_fills_in_the_middle_of_a_line_leaves_whole_lines_and_a_count(tmp_path):
+    limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))"
+    done, events = traced_chain(tmp_path, limit, PYTHONDONTWRITEBYTECODE=1)
+    (warning,) = warnings_in(done.stderr)
+    assert "cannot write" in warning
+    assert 50 < len(named(events, "seq_nr.assigned")) < 200
+    dropped = int(re.search(r"(\d+) dropped by json", done.stderr)[1])
+    assert len(events) + dropped == len(traced_chain(tmp_path)[1])
+
+
+def test_the_size_cap_holds_in_the_middle_of_a_trace(tmp_path):
+    *kept, capped, last = traced_chain(tmp_path, GRAPHLOG_MAX_SIZE=60_000)[1]
+    lines = log_files(tmp_path)[0].read_bytes().splitlines(keepends=True)
+    assert capped["event"] == "log.capped"
+    assert 59_000 < sum(map(len, lines[:-2])) <= 60_000
+    assert len(kept) + last["dropped"] == sum(last["counts"].values())
+
+
+def test_a_child_forked_in_the_middle_of_a_trace_writes_to_its_own_file(tmp_path):
+    traced_chain(tmp_path, "os.fork() and os.wait()")
+    logs = [[*map(json.loads, file.read_bytes().splitlines())] for file in log_files(tmp_path)]
+    assert sorted(len(named(log, "seq_nr.assigned", target="aten.sin.default")) for log in logs) == [150, 200]
+    assert [len({e["pid"] for e in log}) for log in logs] == [1, 1]
+
+
+def test_a_recording_that_begins_in_the_middle_of_a_trace_misses_nothing_from_then_on(tmp_path):
+    then = "    print(sum(e.get('target') == 'aten.sin.default' for e in run.events))"
+    done, events = traced_chain(tmp_path, "global run; run = stack.enter_context(graphlog.capture())", then)
+    assert (int(done.stdout), len(named(events, "seq_nr.assigned", target="aten.sin.default"))) == (150, 200)
