@@ -35,10 +35,12 @@ def remove(recording: Recording) -> None:
 
 def refresh() -> None:
     global emit_node
+    emit_node = _emit_node  # first, so that a thread which is tracing gets no new pen for the one that is ended below
     wanted = {name for recording in recordings for name in recording.select_artifacts()}
     enabled.update(wanted)
     enabled.intersection_update(wanted)
-    emit_node = recordings[0].take_node if len(recordings) == 1 and "annotation" in wanted else _emit_node
+    if len(recordings) == 1 and "annotation" in wanted:
+        emit_node = recordings[0].take_node
 
 
 def _emit_node(name: str, module: str | None, fields: Part, span: Span) -> Pen:

@@ -43,7 +43,7 @@ class Span:
 
     def __init__(self, parent: Span | None) -> None:
         self.parent = parent
-        self.cursors: dict[Placer | None, Cursor] = {}
+        self.cursors: dict[Placer, Cursor] = {}
 
 
 class _Open(threading.local):

@@ -73,7 +73,9 @@ class JsonLinesExporter(LineExporter):
         self.export_lines(msgspec.json.encode(note) + b"\n", 0, checked=True)
 
     def close(self) -> None:
-        os.close(self.file)
+        """A signal handler may call this in the middle of a write, and then open a file that gets the same number."""
+        file, self.file, self._stopped, self.safe_size = self.file, -1, True, 0
+        os.close(file)
 
 
 def _create(info: RunInfo) -> tuple[int, str]:

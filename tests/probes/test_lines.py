@@ -255,3 +255,46 @@ def test_a_recording_that_begins_in_the_middle_of_a_trace_misses_nothing_from_th
     then = "    print(sum(e.get('target') == 'aten.sin.default' for e in run.events))"
     done, events = traced_chain(tmp_path, "global run; run = stack.enter_context(graphlog.capture())", then)
     assert (int(done.stdout), len(named(events, "seq_nr.assigned", target="aten.sin.default"))) == (150, 200)
+
+
+def test_a_recording_that_another_thread_begins_misses_nothing_however_slow_that_thread_is(tmp_path):
+    source = """
+        import sys, threading, time, graphlog, torch
+        runs, tracer = [], torch.fx.proxy.GraphAppendingTracer(torch.fx.Graph())
+
+        def begin():
+            sys.setprofile(lambda frame, *_: frame.f_code.co_name == "select_artifacts" and time.sleep(0.01))
+            runs.append(capture.__enter__())
+
+        capture = graphlog.capture()
+        with torch.fx.traceback.preserve_node_meta():
+            tracer.create_node("call_function", torch.sin, (), {})
+            threading.Thread(target=begin).start()
+            while not runs:
+                tracer.create_node("call_function", torch.sin, (), {})
+            for _ in range(100):
+                tracer.create_node("call_function", torch.cos, (), {})
+        print(sum(e.get("target") == "torch.cos" for e in runs[0].events))
+    """
+    assert script(tmp_path, source, GRAPHLOG="annotation").stdout == "100\n"
+
+
+def test_a_line_that_was_under_way_when_the_log_closed_stays_out_of_the_jobs_own_file(tmp_path):
+    source = """
+        import sys, graphlog, torch
+        tracer, files = torch.fx.proxy.GraphAppendingTracer(torch.fx.Graph()), []
+
+        def as_a_signal_handler_might(frame, what, function):
+            if what == "c_return" and function.__name__ == "time_ns":
+                sys.setprofile(None)
+                graphlog.disable()
+                files.extend(open(f"checkpoint-{index}", "w") for index in range(20))
+
+        with torch.fx.traceback.preserve_node_meta():
+            for index in range(10):
+                sys.setprofile(as_a_signal_handler_might if index == 5 else None)
+                tracer.create_node("call_function", torch.sin, (), {})
+    """
+    assert warnings_in(script(tmp_path, source, GRAPHLOG="annotation").stderr) == []
+    assert [file.read_text() for file in tmp_path.glob("checkpoint-*")] == [""] * 20
+    assert read_log(tmp_path)[-1]["event"] == "run.finished"
