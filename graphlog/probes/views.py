@@ -76,10 +76,12 @@ class Views:
         self._last_number = 0
 
     def _link_of(self, tensor: Any) -> _Link | None:
-        return self._by_reference.get(id(ref(tensor)))
+        return self._by_reference.get(id(ref(tensor))) if isinstance(tensor, torch.Tensor) else None
 
     def saw_view(self, op: Any, args: Any, result: Any, owner: Owner | None) -> None:
         viewed = args[0]
+        if not isinstance(viewed, torch.Tensor):
+            return  # a Python number that stands for a tensor, and that nothing can change
         outputs = [*map(ref, result)] if type(result) in (list, tuple) else [ref(result)]
         seen = ref(viewed), id(viewed), op, args[1:], outputs, owner
         if not self.mutated:

@@ -113,6 +113,33 @@ def test_the_same_view_taken_twice_is_not_a_rebuilt_one(mutate):
     assert owner_of(run, "select_backward")["custom"] == {"by": "second"}
 
 
+@pytest.mark.parametrize("mutated", [False, True])
+def test_a_view_of_a_python_number_is_passed_over(mutated):
+    def model(x):
+        x = x.clone().exp_() if mutated else x
+        return torch.autograd.grad((x * 1j).abs().sum(), x, create_graph=True)
+
+    with graphlog.capture() as run, preserve_node_meta():
+        make_fx(model)(torch.ones(2, dtype=torch.cfloat, requires_grad=True))
+    assert named(run.events, "seq_nr.assigned", target="aten._conj.default")
+    assert run.events[-1]["dropped"] == 0
+
+
+def test_an_op_that_changes_a_list_of_views_has_its_owner():
+    def model(x):
+        x = x.clone()
+        rows = [x[0], x[1]]
+        with annotate({"by": "foreach"}):
+            torch._foreach_exp_(rows)
+        return x.sum()
+
+    with graphlog.capture() as run, preserve_node_meta():
+        make_fx(lambda x: torch.autograd.grad(model(x), x))(param(2, 2))
+    products = named(run.events, "seq_nr.assigned", role="backward", target="aten.mul.Tensor")
+    assert [e["owner"]["custom"] for e in products] == [{"by": "foreach"}] * 2
+    assert run.events[-1]["dropped"] == 0
+
+
 def test_without_labels_the_owner_is_a_module_and_a_line():
     with graphlog.capture() as run:
         step(programs.Patched(), param(3, 2), param(2))
