@@ -79,17 +79,20 @@ class Backward:
         self._nodes, adders = _walk(roots)
         self._shadowed = {node: running[node] for node in self._nodes if node in running} if running else {}
         if makers.are_several(timelines):
-            for node, maker in zip(self._nodes, makers.find(graph.tracing, self._nodes), strict=True):
+            # This thread may have made a node before its timeline began, under a number that is on another's.
+            found = makers.find(graph.tracing, self._nodes, least=timelines.here().first)
+            for node, maker in zip(self._nodes, found, strict=True):
                 running[node] = Running(graph, role, node, maker)
         else:
-            timelines.unmarked.append(self._nodes)
+            timelines.undecided.append(self._nodes)
             maker = timelines.all()[0]
             for node in self._nodes:
                 running[node] = Running(graph, role, node, maker)
         self._hooks = [node.register_hook(running[node].finish) for node in adders] if may_hook else []
         self._makes_graph = settle is not None
         for node in self._nodes if settle and may_hook else ():
-            self._hooks += node.register_prehook(settle), node.register_hook(settle)
+            if not running[node].is_leaf:  # compiled autograd would see later that it has had a hook
+                self._hooks += node.register_prehook(settle), node.register_hook(settle)
 
     def end(self, gradients: Any) -> None:
         for hook in self._hooks:
@@ -100,7 +103,7 @@ class Backward:
         timelines = self._tracing.timelines
         if makers.are_several(timelines):  # now, before the calling thread reaches the same numbers
             makers.find(self._tracing, _walk(self._made(gradients))[0] if self._makes_graph else [])
-        timelines.unmarked = [nodes for nodes in timelines.unmarked if nodes is not self._nodes]
+        timelines.undecided = [nodes for nodes in timelines.undecided if nodes is not self._nodes]
 
     def _made(self, gradients: Any) -> list[Any]:
         """The autograd nodes of the gradients that were returned, or left on the leaves."""

@@ -6,7 +6,6 @@ to change cuts the numbers into stretches, each with one owner.
 
 from __future__ import annotations
 
-import itertools
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from graphlog.probes.backward import Running
 
 _FunctionNode = torch.autograd.function.BackwardCFunction
-_marks = itertools.count()
 
 
 class Timeline:
@@ -31,8 +29,7 @@ class Timeline:
     def __init__(self, by_object: dict[int, Owner]) -> None:
         self.first = self.upto = counter()
         self.views = Views()
-        self.mark = next(_marks)
-        self.taken: set[int] = set()  # the numbers of the nodes that `makers` has given that mark
+        self.taken: set[int] = set()  # the numbers of the nodes that `makers` has given to this one
         self._by_object = by_object
         self._owners: list[Owner | None] = []  # one for each number
         self._previous_ops: dict[int, Owner] = {}
@@ -60,7 +57,10 @@ class Timelines:
 
     def __init__(self) -> None:
         self.by_object: dict[int, Owner] = {}  # autograd.Function nodes and checkpoint frames, by id
-        self.unmarked: list[list[Any]] = []  # the nodes of each backward under way that needed no `makers` at its start
+        self.makers: dict[int, tuple[object, Timeline | None]] = {}  # by the id of a node's `metadata`, which it holds
+        self.undecided: list[
+            list[Any]
+        ] = []  # the nodes of each backward under way that needed no `makers` at its start
         self._by_thread: dict[int, Timeline] = {}
 
     def here(self) -> Timeline:

@@ -138,6 +138,14 @@ def owners_in(program, device, offset):
     return [(e["target"], e["grad_fn"], e["role"], e.get("owner")) for e in made], run
 
 
+def unknown_among(found, right):
+    """How many owners are missing. None may be wrong."""
+    found, right = (collections.Counter((*row[:3], str(row[3])) for row in rows) for rows in (found, right))
+    missed = (right - found).elements()
+    assert sorted((found - right).elements()) == sorted((*row[:3], "None") for row in missed)
+    return (found - right).total()
+
+
 PROGRAMS = [first_derivative, second_derivative, second_derivative_through_grad, checkpointed, reentrant_microbatches,
             reentrant_with_a_captured_tensor, functions_and_views, branch]  # fmt: skip
 
@@ -148,7 +156,9 @@ def test_the_owners_are_those_that_one_thread_finds(program, device):
     right, _ = owners_in(program, device, None)
     assert sum("custom" in (owner or ()) for *_, owner in right) > 3
     for offset in (-500, -7, -2, 0, 1, 3, 6, 500):  # the engine goes by the numbers, so the order may differ
-        assert sorted(owners_in(program, device, offset)[0], key=str) == sorted(right, key=str), offset
+        # From 2.14 on, make_fx makes nodes that no backward reaches. Their numbers cannot be ruled out as the caller's.
+        may_clash = abs(offset) < 500 and torch.__version__ >= "2.14"
+        assert unknown_among(owners_in(program, device, offset)[0], right) <= may_clash * len(right) / 4, offset
 
 
 def test_a_node_that_either_thread_may_have_made_has_no_owner_rather_than_a_wrong_one(device):
@@ -159,11 +169,50 @@ def test_a_node_that_either_thread_may_have_made_has_no_owner_rather_than_a_wron
         return torch.autograd.grad(penalised(kept[0]), x)
 
     right, _ = owners_in(kept_by_a_hook, device, None)
-    verdicts = collections.Counter()
-    for offset in range(-4, 12):
-        for found, wanted in zip(owners_in(kept_by_a_hook, device, offset)[0], right, strict=True):
-            verdicts["right" if found == wanted else "unknown" if found == (*wanted[:3], None) else "wrong"] += 1
-    assert verdicts.keys() == {"right", "unknown"}
+    unknown = [unknown_among(owners_in(kept_by_a_hook, device, offset)[0], right) for offset in range(-4, 12)]
+    assert 0 < max(unknown) < len(right) / 2
+
+
+def test_a_node_from_before_the_trace_is_not_taken_for_one_of_the_engines(device):
+    def owners(offset):
+        count_up_to(counter() + 1000)
+        older = torch.ones(2, 2, device=device, requires_grad=True).exp()
+
+        def program(x, loss_ready):
+            checkpointed(x, loss_ready)
+            part("late", torch.dot, x[0], older[0]).backward()
+            return x.grad
+
+        found, _ = owners_in(program, device, offset)
+        assert older.grad_fn.metadata == {}
+        return found
+
+    right = owners(None)
+    assert {str(owner) for _, grad_fn, _, owner in right if grad_fn == "ExpBackward0"} == {"None"}
+    for offset in (-1002, -1003, -1004):  # the checkpoint's second run then takes the number of `older`
+        assert unknown_among(owners(offset), right) == 0
+
+
+def test_the_first_node_of_the_engines_thread_is_not_taken_for_one_of_the_callers(device):
+    class Again(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.sin()
+
+        @staticmethod
+        def backward(ctx, grad):
+            with torch.enable_grad():
+                return torch.autograd.grad(ctx.saved_tensors[0].sin(), ctx.saved_tensors, grad)
+
+    def program(x, loss_ready):
+        unrelated = part("unrelated", lambda: x.cos().cos().cos())
+        hidden = part("function", Again.apply, x)
+        return unrelated, torch.autograd.grad(loss_ready(hidden), x, torch.ones_like(hidden))
+
+    right, _ = owners_in(program, device, None)
+    for offset in range(3):
+        assert unknown_among(owners_in(program, device, offset)[0], right) <= 2
 
 
 def test_a_subgraph_traced_on_the_engines_thread_is_in_its_parents_span(device):

@@ -1,5 +1,6 @@
 """On or off, PyTorch does the same; and off, it is untouched."""
 
+import contextlib
 import gc
 import json
 import re
@@ -206,6 +207,21 @@ class Hostile:
 
     def __repr__(self):
         raise AssertionError("repr")
+
+
+def test_a_leaf_that_outlives_a_second_order_trace_compiles_as_before():
+    def later_backward(recording):
+        torch.compiler.reset()
+        weight, graphs = param(2), []
+        accumulator = torch.autograd.graph.get_gradient_edge(weight).node  # held, as DistributedDataParallel does
+        with recording:
+            make_fx(lambda x: torch.autograd.grad((x * weight).sin().sum(), x, create_graph=True))(param(2))
+        with torch._dynamo.compiled_autograd._enable(lambda graph: graphs.append(graph.code) or graph):
+            (weight * 2).sum().backward()
+        assert accumulator.variable is weight
+        return graphs
+
+    assert later_backward(graphlog.capture()) == later_backward(contextlib.nullcontext()) != []
 
 
 def test_a_label_of_any_kind_is_recorded_without_running_it():
