@@ -67,7 +67,10 @@ def report(workload: str, results: dict[str, list[dict[str, float]]]) -> None:
             line += f", {spread([100 * run['inside'] / (run['cpu'] - run['inside']) for run in runs], 1)} %"
         print(line, flush=True)
     if workload == "loop" and {"json", "TORCH_LOGS"} <= results.keys():
-        print(f"  json adds {added['json'] / added['TORCH_LOGS']:.2f} of what TORCH_LOGS adds", flush=True)
+        turns = zip(*([run["cpu"] for run in results[mode]] for mode in ("off", "json", "TORCH_LOGS")), strict=True)
+        by_round = spread([(ours - off) / (theirs - off) for off, ours, theirs in turns], 2)
+        share = added["json"] / added["TORCH_LOGS"]
+        print(f"  json adds {share:.2f} of what TORCH_LOGS adds; round by round {by_round}", flush=True)
 
 
 def main() -> None:
