@@ -81,13 +81,11 @@ class Backward:
         if makers.are_several(timelines):
             # This thread may have made a node before its timeline began, under a number that is on another's.
             found = makers.find(graph.tracing, self._nodes, least=timelines.here().first)
-            for node, maker in zip(self._nodes, found, strict=True):
-                running[node] = Running(graph, role, node, maker)
         else:
             timelines.undecided.append(self._nodes)
-            maker = timelines.all()[0]
-            for node in self._nodes:
-                running[node] = Running(graph, role, node, maker)
+            found = [timelines.all()[0]] * len(self._nodes)
+        for node, maker in zip(self._nodes, found, strict=True):
+            running[node] = Running(graph, role, node, maker)
         self._hooks = [node.register_hook(running[node].finish) for node in adders] if may_hook else []
         self._makes_graph = settle is not None
         for node in self._nodes if settle and may_hook else ():

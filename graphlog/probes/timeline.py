@@ -58,9 +58,8 @@ class Timelines:
     def __init__(self) -> None:
         self.by_object: dict[int, Owner] = {}  # autograd.Function nodes and checkpoint frames, by id
         self.makers: dict[int, tuple[object, Timeline | None]] = {}  # by the id of a node's `metadata`, which it holds
-        self.undecided: list[
-            list[Any]
-        ] = []  # the nodes of each backward under way that needed no `makers` at its start
+        # The nodes of each backward under way that needed no `makers` at its start.
+        self.undecided: list[list[Any]] = []
         self._by_thread: dict[int, Timeline] = {}
 
     def here(self) -> Timeline:
