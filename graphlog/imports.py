@@ -11,15 +11,21 @@ from types import ModuleType
 from typing import Any
 
 _waiting: dict[str, list[Callable[[], None]]] = {}
+_finding: set[str] = set()  # another hook may ask all the finders, and so come back to ours
 
 
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _waiting:
+        finders = sys.meta_path
+        if name not in _waiting or name in _finding or _FINDER not in finders:
             return None
-        others = [finder for finder in sys.meta_path if finder is not _FINDER and hasattr(finder, "find_spec")]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        later = [finder for finder in finders[finders.index(_FINDER) + 1 :] if hasattr(finder, "find_spec")]
+        _finding.add(name)
+        try:
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        finally:
+            _finding.discard(name)
         if spec and hasattr(spec.loader, "exec_module"):
             spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
         return spec

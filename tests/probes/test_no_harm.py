@@ -16,7 +16,7 @@ from torch.fx.traceback import annotate, preserve_node_meta
 import graphlog
 import programs
 from programs import param, step
-from support import ROOT, named, python, script
+from support import ROOT, named, python, read_log, script, warnings_in
 
 OBSERVER = """
     import json, random, re, sys
@@ -269,3 +269,27 @@ def test_threads_that_compile_in_turn_are_all_recorded():
         [thread.join() for thread in threads]
     assert len({e["graph"] for e in named(run.events, "meta.copied") if "owner" in e}) == 3
     assert run.findings() == []
+
+
+@pytest.mark.parametrize("position", [0, 1], ids=["before_ours", "after_ours"])
+def test_another_import_hook_that_asks_all_other_finders_runs_once_beside_ours(tmp_path, position):
+    source = f"""
+        import sys, torch
+
+        class Hook:
+            found = 0
+
+            def find_spec(self, name, path=None, target=None):
+                if name == "torch._dynamo.output_graph":
+                    Hook.found += 1
+                    others = (finder for finder in sys.meta_path if finder is not self)
+                    return next(filter(None, (finder.find_spec(name, path, target) for finder in others)))
+
+        assert type(sys.meta_path[0]).__module__ == "graphlog.imports"
+        sys.meta_path.insert({position}, Hook())
+        torch.compile(torch.nn.Sequential(torch.nn.Tanh()), backend="eager")(torch.ones(2))
+        print(Hook.found)
+    """
+    done = script(tmp_path, source, GRAPHLOG="annotation")
+    assert (done.returncode, done.stdout, warnings_in(done.stderr)) == (0, "1\n", [])
+    assert named(read_log(tmp_path), "node.created", purpose="dynamo", module_class="Tanh")
