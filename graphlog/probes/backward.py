@@ -91,8 +91,10 @@ class Backward:
         for node in self._nodes if settle and may_hook else ():
             if not running[node].is_leaf:  # compiled autograd would see later that it has had a hook
                 self._hooks += node.register_prehook(settle), node.register_hook(settle)
+        self._tracing.around.append(dict(fx_traceback.current_meta.get("custom") or ()))
 
     def end(self, gradients: Any) -> None:
+        self._tracing.around.pop()
         for hook in self._hooks:
             hook.remove()
         for node in self._nodes:

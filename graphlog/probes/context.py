@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from types import BuiltinFunctionType
 from typing import Any
 
 import torch
@@ -18,6 +19,11 @@ from graphlog.probes.patching import Patch, hide_from_dynamo, shielded
 from graphlog.probes.timeline import Source, Tracing
 
 _thread = graphs.thread
+_OP_TYPES = frozenset({str, BuiltinFunctionType, torch._ops.OpOverload, torch._ops.OpOverloadPacket})
+
+
+def _is_functional(target: object) -> bool:
+    return getattr(target, "__module__", None) == "torch.nn.functional"
 
 
 def _active() -> tuple[Traced, Tracing] | None:
@@ -34,9 +40,10 @@ def _enter_source(node: Any, *args: object, **kwargs: object) -> tuple[Traced, T
     origin = graphs.known.get(id(node.graph)) or graphs.of_graph(node.graph)
     evidence = inherited(graph, node) if origin.evidence else None
     under = running_in(graph) if running else None
-    is_plain = not (evidence or under or graph.parent or not node.meta.get("nn_module_stack"))
+    is_one_op = node.op != "call_module" if type(node.target) in _OP_TYPES else _is_functional(node.target)
+    is_plain = is_one_op and not (evidence or under or graph.parent or not node.meta.get("nn_module_stack"))
     part = f',"origin_graph":"{origin.id}","origin_node":{quoted(node.name)}'
-    tracing.source = Source(node, part, tracing.source, is_plain, evidence, under)
+    tracing.source = Source(node, part, tracing.source, is_plain, is_one_op, evidence, under)
     return graph, tracing
 
 
@@ -161,7 +168,7 @@ hide_from_dynamo(_settle_here)
 
 _PROXY_TENSOR = "torch.fx.experimental.proxy_tensor"
 _CHECKPOINT = "torch.utils.checkpoint"
-ANNOTATE = Patch("torch.fx.traceback", "annotate", _enter_labels, finish=_leave_labels, context=True)
+ANNOTATE = Patch("torch.fx.traceback", "annotate", _enter_labels, finish=_leave_labels, context=True, decorator=True)
 # Eager code passes through several of these, so they are in place only while a trace runs.
 WHILE_TRACING = (
     Patch("torch.fx.traceback", "set_current_meta", _enter_source, finish=_leave_source, context=True),

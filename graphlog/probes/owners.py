@@ -78,7 +78,7 @@ def owner_now(graph: Traced, tracing: Tracing) -> Owner | None:
     owner = _forward_place(tracing, runs)
     if runs is None and not owner.place:
         return None  # AOTAutograd's own work, such as taking aliased inputs out of their common base
-    if source and not tracing.tracer.module_stack and not tracing.modules:
+    if source and source.is_one_op and not tracing.tracer.module_stack and not tracing.modules:
         source.owner = owner  # until the labels change
     return owner
 
@@ -87,7 +87,7 @@ def settle(graph: Traced, tracing: Tracing) -> None:
     """Gives the autograd nodes made since the last call to the context that is about to end."""
     timeline = tracing.home if get_ident() == graph.thread else tracing.timelines.here()
     if (now := counter()) != timeline.upto:
-        timeline.close_stretch(now, owner_now(graph, tracing), None if tracing.source else tracing.previous_op)
+        timeline.close_stretch(now, owner_now(graph, tracing), (tracing.source or tracing).previous_op)
 
 
 def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -> Evidence | None:
@@ -102,6 +102,7 @@ def observe(graph: Traced, tracing: Tracing, node: Any, entry: Running | None) -
         tracing.previous_op = _forward_place(tracing, runs)
     elif source.under is entry:
         runs = source.node
+        source.previous_op = None if source.is_one_op else owner_now(graph, tracing)
     if tracing.applying:
         (frame_id, function), tracing.applying = tracing.applying, None
         if _is_on_stack(frame_id):

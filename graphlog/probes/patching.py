@@ -14,6 +14,7 @@ import torch
 
 from graphlog import hub, imports, loggers
 from graphlog.notices import describe
+from graphlog.probes import managers
 
 Hook = Callable[..., Any]
 _eval_frame = torch._C._dynamo.eval_frame
@@ -40,6 +41,8 @@ class Patch:
     # For a @contextmanager: `before` runs ahead of its entry and `finish` ahead of its exit. The function keeps
     # its identity, which Dynamo goes by, and references imported earlier are watched too.
     context: bool = False
+    # Users also decorate functions with that manager. Those keep the original, and are not watched.
+    decorator: bool = False
     # Other modules import this function by name, so their references are replaced as well.
     imported: bool = False
     # Some supported versions lack it, and its absence loses nothing.
@@ -73,6 +76,7 @@ def _fault(where: str, error: Exception) -> object:
 
 hide_from_dynamo(shielded)
 hide_from_dynamo(_fault)
+hide_from_dynamo(managers.Unfinished.__setattr__)
 hide_from_dynamo(loggers._deliver)
 
 
@@ -85,15 +89,14 @@ class _Site:
         *parents, self._attribute = patch.path.split(".")
         self._holder: Any = functools.reduce(getattr, parents, sys.modules[patch.module])
         if patch.context:
-            manager = getattr(self._holder, self._attribute)
-            while "func" not in manager.__code__.co_freevars or "contextlib" not in manager.__code__.co_filename:
-                manager = manager.__wrapped__
-            self._holder = manager.__closure__[manager.__code__.co_freevars.index("func")]
+            self._holder = managers.cell_of(getattr(self._holder, self._attribute))
             self._attribute = "cell_contents"
         function = getattr(self._holder, self._attribute)
         self._inherited = not patch.context and self._attribute not in vars(self._holder)
         self._original = function if patch.context else inspect.getattr_static(self._holder, self._attribute)
         wrapper = self._wrap_context(function) if patch.context else self._wrap_call(function)
+        if patch.decorator:
+            wrapper = managers.never_kept(wrapper)
         hide_from_dynamo(functools.update_wrapper(wrapper, function), callees_too=False)
         self._wrapper = staticmethod(wrapper) if isinstance(self._original, staticmethod) else wrapper
         setattr(self._holder, self._attribute, self._wrapper)

@@ -44,7 +44,15 @@ def close_block(block: Block) -> None:
 
 
 def labels_written_under(entry: Running) -> dict[Any, Any]:
-    return {key: value for block in blocks if block.under is entry for key, value in block.labels.items()}
+    written = {key: value for block in blocks if block.under is entry for key, value in block.labels.items()}
+    tracing = entry.graph.tracing
+    if tracing and tracing.around and not (tracing.source and tracing.source.under is entry):
+        # A decorator opens no block. Its labels are those that nothing else accounts for.
+        known = [tracing.around[-1], *(block.labels for block in blocks)]
+        for key, value in users_labels(fx_traceback.current_meta.get("custom")).items():
+            if not any(key in labels and labels[key] is value for labels in known):
+                written[key] = value
+    return written
 
 
 def thread_name(ident: int) -> str:

@@ -80,10 +80,12 @@ class Source(msgspec.Struct, eq=False):
     node: Any
     part: Part
     outer: Source | None
-    is_plain: bool  # the usual case: forward code whose own metadata says all about it
+    is_plain: bool  # the usual case: one op of forward code, whose own metadata says all about it
+    is_one_op: bool  # else it may run the user's code, and decorators there change the labels unseen
     evidence: Evidence | None = None  # if it is itself a backward node
     under: Running | None = None  # the autograd node that was running when it began
-    owner: Owner | None = None  # a cache
+    owner: Owner | None = None  # a cache, for one op
+    previous_op: Owner | None = None  # as in `Tracing`, for more than one
 
 
 class Tracing:
@@ -98,6 +100,7 @@ class Tracing:
         self.previous_op: Owner | None = None  # in plain Python code, where no Interpreter marks an op's end
         self.applying: tuple[int, Owner] | None = None  # the frame of a Function.apply that has traced nothing yet
         self.recomputing: list[Owner | None] = []  # the calls of checkpoint() that are being run again
+        self.around: list[dict[Any, Any]] = []  # the labels at the start of each backward under way
         self.functional = False
         self.home = self.timelines.here()  # that of the thread which began the trace
         self.since = {timeline: timeline.upto for timeline in self.timelines.all()}
