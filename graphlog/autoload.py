@@ -16,7 +16,9 @@ def start_if_asked() -> None:
         session.start_from_environment()
     except Exception as error:
         from graphlog.notices import describe, warn
+        from graphlog.signals import pass_on
 
+        pass_on(error)
         warn(f"could not start, so nothing is recorded: {describe(error)}")
 
 

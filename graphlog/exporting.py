@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from importlib.metadata import entry_points
 from typing import Protocol
 
+from graphlog import signals
 from graphlog.encoding import events_in
 from graphlog.events import Event
 from graphlog.imports import random_state_kept
@@ -60,8 +61,12 @@ class LineExporter(ABC):
     safe_size: int
 
     @abstractmethod
-    def export_lines(self, data: bytes, count: int, done: int = 0) -> None:
-        """`done` bytes of `data` are in the file already."""
+    def export_lines(self, data: bytes, count: int) -> None:
+        """Makes sure that `file` is still the log, and appends."""
+
+    @abstractmethod
+    def append(self, data: bytes, count: int, done: int = 0) -> None:
+        """For a pen, which writes in the middle of a trace. `done` bytes of `data` are in the file already."""
 
 
 Factory = Callable[[RunInfo], Exporter]
@@ -80,6 +85,7 @@ def find_exporters(names: Sequence[str]) -> dict[str, Factory]:
             with random_state_kept():
                 factories[name] = known[name].load()
         except Exception as error:
+            signals.pass_on(error)
             warn(f"exporter {name!r} could not be loaded: {describe(error)}")
     return factories if factories or "json" in names else find_exporters(["json"])
 
@@ -123,6 +129,7 @@ class Outlet:
             self._break(error)
 
     def _break(self, error: BaseException) -> None:
+        signals.pass_on(error)
         self._send = None
         warn(f"the {self.name} exporter is off and the job goes on: {describe(error)}", key=f"exporter {self.name}")
 
@@ -161,6 +168,7 @@ class ThreadedOutlet(Outlet):
         return super().dropped + self._refused
 
     def _work(self, factory: Factory, info: RunInfo) -> None:
+        signals.block_sigpipe()
         super()._start(factory, info)
         for data, count in iter(self._queue.get, None):
             super().export(data, count)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from graphlog import autoload, hub, registry
+from graphlog import autoload, hub, registry, signals
 from graphlog.notices import describe, did_you_mean, warn
 
 _Method = TypeVar("_Method", bound=Callable[..., object])
@@ -51,6 +51,7 @@ def _deliver(logger: ArtifactLogger, level: str, event: object, args: tuple[obje
         bound = _structlog_pipeline()(logger._name, logger._artifact, logger._context)
         getattr(bound, level)(fields.pop("event", event), *args, **fields)
     except Exception as error:
+        signals.pass_on(error)
         hub.report_fault(f"logger {logger._name}", f"an event of {logger._name} was dropped: {describe(error)}")
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
-import os
 import re
 import sys
 from collections.abc import Iterable
+
+from graphlog import signals
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _warned: set[str] = set()
@@ -24,13 +24,11 @@ def write_stderr(text: str) -> None:
     if stream is not sys.__stderr__ or stream is None:
         stream.write(text)
         return
-    data = text.encode(stream.encoding, "backslashreplace")
-    while data:
-        data = data[os.write(stream.fileno(), data) :]
+    signals.write_without_sigpipe(stream.fileno(), text.encode(stream.encoding, "backslashreplace"))
 
 
 def say(message: str) -> None:
-    with contextlib.suppress(Exception):
+    with signals.suppress(Exception):
         write_stderr(f"graphlog: {printable(message)}\n")
 
 
@@ -44,10 +42,9 @@ def warn(message: str, *, key: str | None = None) -> None:
 
 def describe(error: BaseException) -> str:
     """An exception as one short line."""
-    try:
+    text = ""
+    with signals.suppress(Exception):
         text = " ".join(str(error).split("\n\n")[0].split())
-    except Exception:
-        text = ""
     return f"{type(error).__name__}: {text[:500]}" if text else type(error).__name__
 
 

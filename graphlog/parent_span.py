@@ -10,6 +10,7 @@ import re
 import sys
 from typing import NamedTuple
 
+from graphlog import signals
 from graphlog.notices import warn
 from graphlog.values import clean_text
 
@@ -36,7 +37,8 @@ def of_application() -> Parent | None:
             return None
         state = clean_text(span.trace_state.to_header()) if span.trace_state else ""
         return Parent(f"{span.trace_id:032x}", f"{span.span_id:016x}", bool(span.trace_flags & 1), state)
-    except Exception:  # half imported, or a span class of the application's own
+    except Exception as error:  # half imported, or a span class of the application's own
+        signals.pass_on(error)
         return None
 
 

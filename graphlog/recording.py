@@ -116,7 +116,7 @@ class Recording:
                         pen.cursor, pen.head, pen.counts, pen.span = cursor, head, self.counts, span
                     line = f"{LINE_START}{time_ns() // 1000}{head}{fields}{cursor.place(module)}}}\n"
                     self.counts[name] += 1
-                    exporter.export_lines(line.encode("utf-8", "replace"), 1)
+                    exporter.append(line.encode("utf-8", "replace"), 1)
                     return pen
             finally:
                 pen.in_use = False

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import os
 import sys
 import threading
 from collections.abc import Mapping
 
-from graphlog import hub, imports, launch, registry, spans, torchrun
+from graphlog import hub, imports, launch, registry, signals, spans, torchrun
 from graphlog import settings as configuration
 from graphlog.exporting import find_exporters
 from graphlog.notices import describe, did_you_mean, say, warn, write_stderr
@@ -86,7 +85,7 @@ def stop(*, quietly: bool = False) -> None:
             hub.remove(recording)
         sync_probes()
     if "help" in settings.artifacts:  # last, so that the list has the user's own artifacts
-        with contextlib.suppress(Exception):
+        with signals.suppress(Exception):
             write_stderr(registry.help_text())
     if recording:
         is_agent = torchrun.is_agent()  # the artifacts are registered, and the events recorded, in its workers
@@ -157,6 +156,7 @@ def sync_probes() -> None:
         with _lock:
             probes.sync(wanted)
     except Exception as error:
+        signals.pass_on(error)
         hub.report_fault("probes", f"could not attach to torch, so its work is not recorded: {describe(error)}")
 
 

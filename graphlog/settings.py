@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from graphlog import signals
 from graphlog.notices import did_you_mean
 
 MAX_FILE_BYTES = 64 * 1024
@@ -123,6 +124,7 @@ def load(arguments: Mapping[str, object], environ: Mapping[str, str]) -> tuple[S
             table = _read_toml(_folder(path))
             given += [(key.strip().lower().replace("-", "_"), f"{key} in {path}", v) for key, v in table.items()]
         except (OSError, ValueError) as error:
+            signals.pass_on(error)
             problems.append(f"settings file {path} is ignored: {getattr(error, 'strerror', None) or error}")
     for name in _PARSERS:
         value = environ.get(variable(name))

@@ -7,16 +7,16 @@ import platform
 import re
 import sys
 
+from graphlog import signals
+
 _BACKEND = re.compile(r"\0--rdzv[-_]backend[=\0]([^\0]*)")
 _LISTENING = "0A"
 
 
 def _proc(path: str) -> str:
-    try:
-        with open(f"/proc/{path}", encoding="latin-1") as file:
-            return file.read()
-    except OSError:
-        return ""
+    with signals.suppress(OSError), open(f"/proc/{path}", encoding="latin-1") as file:
+        return file.read()
+    return ""
 
 
 def _status(pid: int) -> list[str]:

@@ -19,6 +19,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
+from graphlog import signals
+
 MAX_TEXT = 1000
 MAX_ITEMS = 100
 MAX_DEPTH = 6
@@ -66,7 +68,8 @@ class _Cleaner:
         self._left -= 1
         try:
             return self._convert(value, type(value), depth)
-        except Exception:  # such as a container that another thread is changing
+        except Exception as error:  # such as a container that another thread is changing
+            signals.pass_on(error)
             return f"<{_name(type(value))}>"
 
     def _convert(self, value: Any, kind: type, depth: int) -> Any:

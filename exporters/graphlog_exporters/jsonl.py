@@ -11,10 +11,13 @@ from collections.abc import Sequence
 
 import msgspec
 
+from graphlog import signals
 from graphlog.encoding import events_in
 from graphlog.events import ENVELOPE, Event
 from graphlog.exporting import LineExporter, RunInfo
 from graphlog.notices import warn
+
+_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
 
 class JsonLinesExporter(LineExporter):
@@ -28,16 +31,42 @@ class JsonLinesExporter(LineExporter):
         self._stopped = False
         self._root: Event = {}
         os.makedirs(info.folder, exist_ok=True)
-        self.file, path = _create(info)
+        self.file, self._path = _create(info)
+        self._identity = os.fstat(self.file)
         _link_latest(info.folder)
-        with contextlib.suppress(OSError):
-            path = path.removeprefix(os.getcwd() + os.sep)
-        self.destination = path
+        self.destination = self._path
+        with signals.suppress(OSError):
+            self.destination = self._path.removeprefix(os.getcwd() + os.sep)
 
     def export(self, events: Sequence[Event]) -> None:
         self.export_lines(msgspec.json.Encoder().encode_lines(events), len(events))
 
-    def export_lines(self, data: bytes, count: int, done: int = 0, *, checked: bool = False) -> None:
+    def export_lines(self, data: bytes, count: int) -> None:
+        if self.file >= 0 and not self._is_the_log(self.file):
+            self._reopen()
+        self.append(data, count)
+
+    def _is_the_log(self, file: int | str) -> bool:
+        """A job may close all its descriptors, as a daemon does. Our number then goes to a file of its own."""
+        try:
+            return os.path.samestat(os.stat(file), self._identity)
+        except OSError as error:
+            signals.pass_on(error)
+            return False
+
+    def _reopen(self) -> None:
+        self.file = -1
+        with signals.suppress(OSError):
+            if self._is_the_log(self._path):
+                self.file = os.open(self._path, _APPEND)
+        if self.file < 0:
+            self._stop("the job closed it, and it cannot be opened again")
+
+    def _stop(self, cause: str | None) -> None:
+        self._stopped, self.safe_size = True, 0
+        warn(f"cannot write {self.destination}: {cause}; later events are dropped", key=self.destination)
+
+    def append(self, data: bytes, count: int, done: int = 0, *, checked: bool = False) -> None:
         length = len(data)
         if self.size + length > self.safe_size and not (checked or done):
             return self._export_near_a_limit(data)
@@ -46,11 +75,12 @@ class JsonLinesExporter(LineExporter):
                 done += os.write(self.file, data[done:])
             self.size += length
         except OSError as error:
-            self._stopped, self.safe_size = True, 0
+            signals.pass_on(error)
             self.dropped += count
-            with contextlib.suppress(OSError):
-                os.ftruncate(self.file, self.size)  # leave no torn line behind
-            warn(f"cannot write {self.destination}: {error.strerror}; later events are dropped", key=self.destination)
+            with signals.suppress(OSError):
+                if done:  # leave no torn line behind
+                    os.ftruncate(self.file, os.fstat(self.file).st_size - done)
+            self._stop(error.strerror)
 
     def _export_near_a_limit(self, data: bytes) -> None:
         for line, event in zip(data.splitlines(keepends=True), events_in(data), strict=True):
@@ -58,7 +88,7 @@ class JsonLinesExporter(LineExporter):
                 self._root, self.safe_size = event, self._cap
             is_edge = event["event"] in ("run.started", "run.finished")  # these say what is missing, so they pass
             if is_edge or (not self._stopped and self.size + len(line) <= self._cap):
-                self.export_lines(line, 1, checked=True)
+                self.append(line, 1, checked=True)
                 continue
             self.dropped += 1
             if not self._stopped:
@@ -70,22 +100,22 @@ class JsonLinesExporter(LineExporter):
         warn(f"{self.destination}: {message}")
         shared = {k: v for k, v in self._root.items() if k in (*ENVELOPE, "trace_id", "span_id")}
         note = shared | {"ts": when, "event": "log.capped", "message": message}
-        self.export_lines(msgspec.json.encode(note) + b"\n", 0, checked=True)
+        self.append(msgspec.json.encode(note) + b"\n", 0, checked=True)
 
     def close(self) -> None:
         """A signal handler may call this in the middle of a write, and then open a file that gets the same number."""
         file, self.file, self._stopped, self.safe_size = self.file, -1, True, 0
-        os.close(file)
+        if file >= 0 and self._is_the_log(file):
+            os.close(file)
 
 
 def _create(info: RunInfo) -> tuple[int, str]:
     """A file that no other process has: process ids repeat across hosts, containers and restarts."""
     stem = os.path.join(info.folder, f"rank{info.rank}-{re.sub(r'[^A-Za-z0-9.-]', '_', info.host)[:64]}-{info.pid}")
-    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
     for attempt in itertools.count():
         path = f"{stem}-{attempt}.jsonl" if attempt else f"{stem}.jsonl"
         with contextlib.suppress(FileExistsError):
-            return os.open(path, flags, 0o666), path
+            return os.open(path, _APPEND | os.O_CREAT | os.O_EXCL, 0o666), path
     raise AssertionError("unreachable")
 
 
@@ -96,6 +126,7 @@ def _link_latest(folder: str) -> None:
     try:
         os.symlink(name, scratch)
         os.replace(scratch, os.path.join(runs, "latest"))
-    except OSError:
-        with contextlib.suppress(OSError):
+    except OSError as error:
+        with signals.suppress(OSError):
             os.unlink(scratch)
+        signals.pass_on(error)

@@ -66,12 +66,12 @@ def _compile_starts(code: Any, *args: object, compile_id: object, **kwargs: obje
     if len(_compile_spans) > _REMEMBERED:
         del _compile_spans[next(iter(_compile_spans))]
     graphs.thread.dynamo_graphs.append([])
-    traces.while_compiling.enter()
+    traces.while_compiling.enter(scope)
     return scope
 
 
 def _compile_ends(scope: Scope, error: BaseException | None) -> None:
-    traces.while_compiling.leave()
+    traces.while_compiling.leave(scope)
     for graph in graphs.thread.dynamo_graphs.pop():
         graph.finish(error)  # those that Dynamo gave up on, to restart or to fail
     scope.end(error)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import traceback as fx_traceback
 
-from graphlog import hub
+from graphlog import hub, signals
 from graphlog.encoding import LINE_START, Part, part_of, quoted
 from graphlog.events import Event
 from graphlog.probes import backward, graphs, owners, parts, state
@@ -130,12 +130,13 @@ def _created(call: tuple[Any, ...], node: Any, keys: _Keys = ()) -> None:
                     length = len(data)
                     try:
                         done = write(out.file, data) if out.size + length <= out.safe_size else 0
-                    except OSError:
+                    except OSError as error:
+                        signals.pass_on(error)
                         done = 0
                     if done == length:
                         out.size += length
                     else:
-                        out.export_lines(data, 1, done)
+                        out.append(data, 1, done)
             except UnicodeEncodeError:  # a lone surrogate
                 pass
             finally:

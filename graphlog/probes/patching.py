@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from graphlog import hub, imports, loggers
+from graphlog import hub, imports, loggers, signals
 from graphlog.notices import describe
 from graphlog.probes import managers
 
@@ -64,13 +64,18 @@ def hide_from_dynamo(function: Hook, *, callees_too: bool = True) -> None:
 def shielded(where: str, hook: Hook, *args: Any) -> Any:
     try:
         return hook(*args)
-    except Exception as error:
+    except BaseException as error:
         return _fault(where, error)
 
 
-def _fault(where: str, error: Exception) -> object:
-    with contextlib.suppress(Exception):
-        hub.report_fault(where, f"the probe on {where} failed, so events are missing: {describe(error)}")
+def _fault(where: str, error: BaseException) -> object:
+    """Reports `error`, and swallows it unless it is meant for the job."""
+    is_the_jobs = not isinstance(error, Exception) or signals.is_from_a_handler(error)
+    what = "was interrupted, so events may be" if is_the_jobs else "failed, so events are"
+    with signals.suppress(Exception):
+        hub.report_fault(where, f"the probe on {where} {what} missing: {describe(error)}")
+    if is_the_jobs:
+        raise error
     return _FAILED
 
 
@@ -98,7 +103,11 @@ class _Site:
         if patch.decorator:
             wrapper = managers.never_kept(wrapper)
         hide_from_dynamo(functools.update_wrapper(wrapper, function), callees_too=False)
-        self._wrapper = staticmethod(wrapper) if isinstance(self._original, staticmethod) else wrapper
+        # What a class holds gets `self` only if it is a descriptor, which someone's mock, for one, is not.
+        binds = hasattr(type(self._original), "__get__") and not isinstance(self._original, staticmethod)
+        self._wrapper = staticmethod(wrapper) if isinstance(self._holder, type) and not binds else wrapper
+
+    def place(self) -> None:
         setattr(self._holder, self._attribute, self._wrapper)
         self._rebind(self._original, self._wrapper)
 
@@ -128,7 +137,7 @@ class _Site:
             try:
                 if self.active and after:
                     after(args, result)
-            except Exception as error:
+            except BaseException as error:
                 _fault(where, error)
             return result
 
@@ -137,7 +146,7 @@ class _Site:
             if before and token is not None:
                 try:
                     token = before(*args, **kwargs)
-                except Exception as error:
+                except BaseException as error:
                     token = None
                     _fault(where, error)
             if token is None:
@@ -155,7 +164,7 @@ class _Site:
                     finish(token, None)
                 elif adjust:
                     return adjust(result, token)
-            except Exception as error:
+            except BaseException as error:
                 _fault(where, error)
             return result
 
@@ -169,7 +178,7 @@ class _Site:
             steps = original(*args, **kwargs)
             try:
                 token = before(*args, **kwargs) if self.active else None
-            except Exception as error:
+            except BaseException as error:
                 token = None
                 _fault(where, error)
             try:
@@ -179,7 +188,7 @@ class _Site:
                     try:
                         if token is not None:
                             finish(token, None)
-                    except Exception as error:
+                    except BaseException as error:
                         _fault(where, error)
             except BaseException as error:
                 with contextlib.suppress(StopIteration):
@@ -216,8 +225,10 @@ class PatchSet:
 
     def _place(self, patch: Patch) -> None:
         try:
-            self._sites.append(_Site(patch))
+            self._sites.append(site := _Site(patch))  # first, so that it is undone even if Ctrl-C comes in between
+            site.place()
         except Exception as error:
+            signals.pass_on(error)
             if not (patch.optional and isinstance(error, AttributeError)):
                 self.problems[patch.name] = describe(error)
                 message = f"cannot attach to {patch.name}, so events are missing: {describe(error)}"
@@ -228,4 +239,5 @@ class PatchSet:
         while self._waiting:
             imports.cancel(*self._waiting.pop())
         while self._sites:
-            self._sites.pop().undo()
+            self._sites[-1].undo()
+            self._sites.pop()

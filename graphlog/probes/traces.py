@@ -20,27 +20,27 @@ class Window:
 
     def __init__(self, *patches: Patch) -> None:
         self.patches = PatchSet(patches)
-        self._inside = 0
+        self._inside: set[object] = set()
         self._lock = threading.RLock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
-    def enter(self) -> None:
+    def enter(self, visitor: object) -> None:
         with self._lock:
-            self._inside += 1
+            self._inside.add(visitor)
             self.patches.apply()
 
-    def leave(self) -> None:
+    def leave(self, visitor: object) -> None:
         with self._lock:
-            self._inside -= 1
-            if not self._inside:
+            if self._inside == {visitor}:
                 self.patches.undo()
+            self._inside.discard(visitor)
 
 
 while_tracing = Window(*context.WHILE_TRACING, dispatch.FUNCTIONAL)
 without_functionalization = Window(dispatch.PLAIN)
 while_compiling = Window(context.ANNOTATE)
-_Token = tuple[Traced, spans.Span | None, list[Window]]
+_Token = tuple[Traced, spans.Span | None]
 
 
 def _start(tracer: Any, *args: object, **kwargs: object) -> _Token:
@@ -49,28 +49,44 @@ def _start(tracer: Any, *args: object, **kwargs: object) -> _Token:
     if parent and parent.tracing:
         owners.settle(parent, parent.tracing)
     graph.tracing = Tracing(tracer, parent.tracing if parent else None)
-    graph.start()
-    if parent is None:
-        state.root_trace_starts(graph)
-    graphs.thread.traces.append(graph)
-    outer, spans.current.span = spans.current.span, graph.span
-    windows = [while_compiling, while_tracing, *([] if dispatch.is_functional() else [without_functionalization])]
-    for window in windows:
-        window.enter()
-    return graph, outer, windows
+    token = graph, spans.current.span
+    try:
+        graph.start()
+        if parent is None:
+            state.root_trace_starts(graph)
+        graphs.thread.traces.append(graph)
+        spans.current.span = graph.span
+        while_compiling.enter(graph)
+        while_tracing.enter(graph)
+        if not dispatch.is_functional():
+            without_functionalization.enter(graph)
+    except BaseException as error:  # such as Ctrl-C, after which later traces must not count as nested in this one
+        _end(token, error)
+        raise
+    return token
 
 
 def _end(token: _Token, error: BaseException | None) -> None:
-    graph, spans.current.span, windows = token
+    graph, spans.current.span = token
     tracing, graph.tracing = graph.tracing, None
-    graphs.thread.traces.remove(graph)
-    for window in windows:
-        window.leave()
-    if graph.parent is None:
-        state.root_trace_ends(graph)
-    elif tracing:
+    try:
+        _leave(graph)
+    except BaseException:
+        _leave(graph)
+        raise
+    if graph.parent and tracing:
         owners.settle(graph, tracing)
     graph.finish(error, tracing.tracer.root if tracing and not error and graph.purpose == "make_fx" else None)
+
+
+def _leave(graph: Traced) -> None:
+    """Takes back what `_start` has done, however far that, or an earlier call of this, has come."""
+    if graph in graphs.thread.traces:
+        graphs.thread.traces.remove(graph)
+    for window in (while_compiling, while_tracing, without_functionalization):
+        window.leave(graph)
+    if graph in state.root_traces:
+        state.root_trace_ends(graph)
 
 
 def _without_our_frames(frames: traceback.StackSummary, call: object) -> traceback.StackSummary:

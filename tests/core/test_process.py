@@ -121,8 +121,10 @@ def test_the_size_cap_says_when_it_bites(tmp_path):
     assert log_files(tmp_path)[0].stat().st_size < 11_500
 
 
-def test_a_closed_pipe(tmp_path):
-    (tmp_path / "train.py").write_text(textwrap.dedent(BUSY))
+@pytest.mark.parametrize("action", ["SIG_IGN", "SIG_DFL"])
+def test_a_closed_pipe(tmp_path, action):
+    source = f"import signal; signal.signal(signal.SIGPIPE, signal.{action})" + textwrap.dedent(BUSY)
+    (tmp_path / "train.py").write_text(source + "assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])")
     reader, writer = os.pipe()
     os.close(reader)
     env = {**os.environ, "GRAPHLOG": "mine", "GRAPHLOG_EXPORT": "console,json"}
@@ -131,6 +133,34 @@ def test_a_closed_pipe(tmp_path):
     assert (done.returncode, done.stdout) == (0, b"done\n")
     events = read_log(tmp_path)
     assert (len(events), events[-1]["dropped_by"]) == (502, {"console": 501})
+
+
+CLOSES_ALL = f"""{LOGGER}
+    import shutil
+    log.info("before")
+    os.closerange(3, 256)
+    results = [open(f"result-{{number}}", "w") for number in range(8)]
+    if "removes" in sys.argv:
+        shutil.rmtree("graphlog-runs")
+    if "logs" in sys.argv:
+        log.info("after")
+    graphlog.disable()
+    for file in results:
+        print("mine", end="", file=file, flush=True)
+    print("done")
+"""
+
+
+@pytest.mark.parametrize("then", [["logs"], [], ["removes", "logs"]], ids=str)
+def test_a_job_that_closes_all_descriptors_keeps_its_files_to_itself(tmp_path, then):
+    done = script(tmp_path, CLOSES_ALL, *then, GRAPHLOG="mine")
+    assert {file.read_text() for file in tmp_path.glob("result-*")} == {"mine"}
+    if "removes" in then:
+        assert "the job closed it" in survives(done)
+        assert "2 dropped by json" in done.stderr
+    else:
+        assert (done.returncode, warnings_in(done.stderr)) == (0, [])
+        assert [e["event"] for e in read_log(tmp_path)[1:]] == ["before", *["after"] * len(then), "run.finished"]
 
 
 @pytest.mark.parametrize(
@@ -223,6 +253,20 @@ def test_an_exporter_that_raises_or_hangs_harms_no_other(tmp_path, fault, says):
     assert says in survives(done)
     assert "502 dropped by theirs" in done.stderr
     assert len(read_log(tmp_path)) == 502
+
+
+def test_an_exporters_broken_pipe_does_not_kill_a_job_that_allows_sigpipe(tmp_path):
+    body = """
+        def __init__(self, info): pass
+        def export(self, events):
+            import os
+            reader, writer = os.pipe()
+            os.close(reader), os.write(writer, b"x")
+        def close(self): pass
+    """
+    install_exporter(tmp_path, body)
+    source = "\n    import signal; signal.signal(signal.SIGPIPE, signal.SIG_DFL)" + BUSY
+    assert "BrokenPipeError" in survives(script(tmp_path, source, GRAPHLOG="mine", GRAPHLOG_EXPORT="theirs"))
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 import weakref
+from unittest import mock
 
 import pytest
 import torch
@@ -135,6 +136,12 @@ def test_someone_elses_wrapper_survives_and_ours_goes_quiet(monkeypatch):
     with graphlog.capture() as run:
         graph = programs.whole_step()
     assert len(named(run.events, "seq_nr.assigned")) == len(calls) == len(graph.graph.nodes)
+
+
+def test_someone_elses_mock_gets_the_same_arguments():
+    with mock.patch.object(torch.fx.Tracer, "trace") as trace, graphlog.capture():
+        torch.fx.Tracer().trace("root")
+    trace.assert_called_once_with("root")
 
 
 def test_off_imports_no_dependency_and_patches_nothing(tmp_path):

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from opentelemetry import context
 
+from graphlog import signals
 from graphlog_exporters.otel import wire
 from graphlog_exporters.otel.transport import Answer, Transport
 from graphlog_exporters.otel.wire import Parcel
@@ -97,6 +98,7 @@ class Sender:
             return dataclasses.replace(self._tally, cause=cause)
 
     def _work(self) -> None:
+        signals.block_sigpipe()
         # An application that instruments its HTTP calls must not get spans for ours.
         if key := getattr(context, "_SUPPRESS_INSTRUMENTATION_KEY", None):
             context.attach(context.set_value(key, True))
