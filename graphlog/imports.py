@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from graphlog import signals
+
 _waiting: dict[str, list[Callable[[], None]]] = {}
 _finding: set[str] = set()  # another hook may ask all the finders, and so come back to ours
 
@@ -44,9 +46,13 @@ class _Loader:
         module.__loader__ = module.__spec__.loader = self._loader
         name = module.__name__
         self._loader.exec_module(module)
-        for callback in list(_waiting.get(name, ())):
-            cancel(name, callback)
-            callback()
+        _call_back(name)
+
+
+def _call_back(name: str) -> None:
+    for callback in list(_waiting.get(name, ())):
+        cancel(name, callback)
+        callback()
 
 
 _FINDER = _Finder()
@@ -70,7 +76,28 @@ def when_imported(name: str, callback: Callable[[], None]) -> None:
     if callback not in _waiting.setdefault(name, []):
         _waiting[name].append(callback)
     if _FINDER not in sys.meta_path:
-        sys.meta_path = [_FINDER, *sys.meta_path]  # a new list: an import under way may be looping over the old
+        sys.meta_path.insert(_position(), _FINDER)
+
+
+def _position() -> int:
+    """Just ahead of the finder that has torch. People put a hook of their own at either end, and pop it again."""
+    for position, finder in enumerate(sys.meta_path):
+        with signals.suppress(Exception):
+            if finder.find_spec("torch", None):
+                return position
+    return 0
+
+
+def catch_up() -> list[str]:
+    """Calls back for the modules that a finder ahead of ours has loaded, and returns their names."""
+    missed = [name for name in list(_waiting) if name in sys.modules and not is_loading(name)]
+    for name in missed:
+        _call_back(name)
+    return missed
+
+
+def is_loading(name: str) -> bool:
+    return getattr(getattr(sys.modules[name], "__spec__", None), "_initializing", False)
 
 
 def cancel(name: str, callback: Callable[[], None]) -> None:
@@ -78,5 +105,9 @@ def cancel(name: str, callback: Callable[[], None]) -> None:
         _waiting[name].remove(callback)
         if not _waiting[name]:
             del _waiting[name]
-    if not _waiting and _FINDER in sys.meta_path:
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not _FINDER]
+
+
+def withdraw() -> None:
+    """With a second thread the finder stays, idle: an import that is looping over the list would skip the next one."""
+    if not _waiting and _FINDER in sys.meta_path and len(sys._current_frames()) == 1:
+        sys.meta_path.remove(_FINDER)

@@ -145,10 +145,10 @@ def sync_probes() -> None:
     if not wanted:
         imports.cancel("torch", torch_is_ready)
         if "graphlog.probes" not in sys.modules:
-            return
+            return imports.withdraw()
     elif "torch" not in sys.modules:  # torch's own hook can be turned off
         return imports.when_imported("torch", torch_is_ready)
-    elif not _torch_ready and getattr(sys.modules["torch"].__spec__, "_initializing", False):
+    elif not _torch_ready and imports.is_loading("torch"):
         return
     try:
         from graphlog import probes
@@ -158,6 +158,8 @@ def sync_probes() -> None:
     except Exception as error:
         signals.pass_on(error)
         hub.report_fault("probes", f"could not attach to torch, so its work is not recorded: {describe(error)}")
+    if not wanted:
+        imports.withdraw()
 
 
 def _stop_when_a_worker_ends() -> None:

@@ -17,6 +17,7 @@ from graphlog import hub, spans
 from graphlog.encoding import Part, fields_in, part_of, quoted
 from graphlog.notices import describe
 from graphlog.pens import NO_PEN
+from graphlog.probes.patching import catch_up
 from graphlog.probes.places import OWN_DIR, TORCH_DIR, source_seen
 from graphlog.values import clean_text
 
@@ -117,6 +118,7 @@ def of_tracer(tracer: Any) -> Traced:
     if traces and (tracing := traces[-1].tracing) and tracing.tracer is tracer:
         traced = traces[-1]
     elif type(tracer).__name__ == "SubgraphTracer":
+        catch_up()
         parent = known.get(id(tracer.parent.graph)) if tracer.parent else None
         traced = Traced("dynamo_subgraph" if tracer.parent else "dynamo", parent)
         traced.start()

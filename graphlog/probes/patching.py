@@ -85,6 +85,11 @@ hide_from_dynamo(managers.Unfinished.__setattr__)
 hide_from_dynamo(loggers._deliver)
 
 
+def catch_up() -> None:
+    if missed := imports.catch_up():
+        hub.report_fault("imports", f"another import hook loaded {missed[0]} unnoticed, so events may be missing")
+
+
 class _Site:
     """One patch in place. If someone has wrapped our wrapper, undoing leaves theirs and makes ours inert."""
 

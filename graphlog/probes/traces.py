@@ -10,7 +10,7 @@ from typing import Any
 from graphlog import spans
 from graphlog.probes import context, dispatch, graphs, owners, state
 from graphlog.probes.graphs import Traced
-from graphlog.probes.patching import Patch, PatchSet
+from graphlog.probes.patching import Patch, PatchSet, catch_up
 from graphlog.probes.places import OWN_DIR
 from graphlog.probes.timeline import Tracing
 
@@ -44,6 +44,7 @@ _Token = tuple[Traced, spans.Span | None]
 
 
 def _start(tracer: Any, *args: object, **kwargs: object) -> _Token:
+    catch_up()
     parent = owners.current_graph()
     graph = Traced(graphs.purpose_of(tracer, parent), parent)
     if parent and parent.tracing:

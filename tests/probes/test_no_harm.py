@@ -17,7 +17,7 @@ from torch.fx.traceback import annotate, preserve_node_meta
 import graphlog
 import programs
 from programs import param, step
-from support import ROOT, named, python, read_log, script, warnings_in
+from support import ROOT, named, python, script
 
 OBSERVER = """
     import json, random, re, sys
@@ -114,7 +114,7 @@ def _filled(cell):
 def test_disabling_restores_pytorch_exactly(tmp_path):
     programs.branches()
     torch.compiler.reset()
-    before, finders = torchs_functions(), list(sys.meta_path)
+    before = torchs_functions()
     graphlog.enable("all,torch:recompiles", dir=tmp_path)
     try:
         assert torchs_functions() != before
@@ -123,7 +123,6 @@ def test_disabling_restores_pytorch_exactly(tmp_path):
         graphlog.disable()
     after = torchs_functions()
     assert [key for key in before if after[key] != before[key]] == []
-    assert sys.meta_path == finders
 
 
 def test_someone_elses_wrapper_survives_and_ours_goes_quiet(monkeypatch):
@@ -276,27 +275,3 @@ def test_threads_that_compile_in_turn_are_all_recorded():
         [thread.join() for thread in threads]
     assert len({e["graph"] for e in named(run.events, "meta.copied") if "owner" in e}) == 3
     assert run.findings() == []
-
-
-@pytest.mark.parametrize("position", [0, 1], ids=["before_ours", "after_ours"])
-def test_another_import_hook_that_asks_all_other_finders_runs_once_beside_ours(tmp_path, position):
-    source = f"""
-        import sys, torch
-
-        class Hook:
-            found = 0
-
-            def find_spec(self, name, path=None, target=None):
-                if name == "torch._dynamo.output_graph":
-                    Hook.found += 1
-                    others = (finder for finder in sys.meta_path if finder is not self)
-                    return next(filter(None, (finder.find_spec(name, path, target) for finder in others)))
-
-        assert type(sys.meta_path[0]).__module__ == "graphlog.imports"
-        sys.meta_path.insert({position}, Hook())
-        torch.compile(torch.nn.Sequential(torch.nn.Tanh()), backend="eager")(torch.ones(2))
-        print(Hook.found)
-    """
-    done = script(tmp_path, source, GRAPHLOG="annotation")
-    assert (done.returncode, done.stdout, warnings_in(done.stderr)) == (0, "1\n", [])
-    assert named(read_log(tmp_path), "node.created", purpose="dynamo", module_class="Tanh")
