@@ -47,6 +47,12 @@ PATCHES = PatchSet((
 ))  # fmt: skip
 
 
+def _warn_if_silenced(logger: Any) -> None:
+    if logger.disabled or logging.root.manager.disable >= logging.DEBUG:
+        how = "dictConfig or fileConfig" if logger.disabled else "logging.disable"
+        warn(f"the job has turned off {TORCH_PREFIX}{logger.artifact_name}, as {how} does, so events may be missing")
+
+
 def follow(names: set[str]) -> None:
     registry = torch_logging.log_registry
     for name in names - registry.artifact_names:
@@ -62,6 +68,8 @@ def follow(names: set[str]) -> None:
     for qualified_name in registry.get_artifact_log_qnames() if changed else ():
         logger: Any = logging.getLogger(qualified_name)
         if logger.artifact_name in changed:
+            if logger.artifact_name not in names:
+                _warn_if_silenced(logger)
             logger.removeFilter(_filter)
             logger.setLevel(logging.NOTSET)
             logger.propagate = True

@@ -1,5 +1,6 @@
 import logging
 
+import pytest
 import torch
 
 import graphlog
@@ -42,3 +43,12 @@ def test_a_mistyped_name_gets_the_nearest(capsys):
         pass
     (warning,) = warnings_in(capsys.readouterr().err)
     assert "Did you mean 'torch:graph_breaks'?" in warning
+
+
+@pytest.mark.parametrize("call", ["config.dictConfig({'version': 1})", "disable(logging.INFO)"])
+def test_a_job_that_turns_the_logger_off_is_told(tmp_path, call):
+    done = script(
+        tmp_path, f"\n    import logging.config, torch._dynamo; logging.{call}{PROGRAM}", GRAPHLOG="torch:recompiles"
+    )
+    (warning,) = warnings_in(done.stderr)
+    assert "turned off torch:recompiles" in warning
