@@ -14,6 +14,7 @@ import time
 from graphlog import torchrun
 
 _INHERITED = "GRAPHLOG_PARENT_RUN"
+_INHERITED_DIR = "GRAPHLOG_PARENT_DIR"
 _MPI_JOB = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports")
 _SLURM_JOB = ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_RESTART_COUNT")
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # SLURM numbers its batch, extern and interactive steps from here
@@ -119,6 +120,18 @@ def shared_run_id() -> tuple[str, bool]:
     return run, run != inherited
 
 
+def shared_dir(run: str, setting: str) -> str:
+    """Where a relative `dir` leads. For a child in its parent's run it is the same, whatever its working folder."""
+    pid, _, inherited = os.environ.get(_INHERITED_DIR, "").partition(" ")
+    key = f"{run} {setting!a} "
+    if pid != str(os.getpid()) and inherited.startswith(key):
+        return inherited.removeprefix(key)
+    folder = os.path.abspath(setting)
+    os.environ[_INHERITED_DIR] = f"{os.getpid()} {key}{folder}"
+    return folder
+
+
 def forget_run() -> None:
     """Children started from now on begin runs of their own."""
     os.environ.pop(_INHERITED, None)
+    os.environ.pop(_INHERITED_DIR, None)

@@ -37,7 +37,7 @@ class Recording:
         self.run = run
         self.find_run: Callable[[], str | None] | None = None  # asked at the first event, for a better id
         self.on_open: Callable[[], None] | None = None
-        self._runs = os.path.abspath(settings.dir)
+        self.runs = os.path.abspath(settings.dir)
         self._span_at_start = parent_span.of_application()
         self._factories = factories
         self.artifacts: frozenset[str] = frozenset()
@@ -62,7 +62,7 @@ class Recording:
 
     @property
     def folder(self) -> str:
-        return os.path.join(self._runs, self.run)
+        return os.path.join(self.runs, self.run)
 
     @property
     def dropped_by(self) -> dict[str, int]:

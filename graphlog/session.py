@@ -57,6 +57,7 @@ def start(settings: Settings) -> None:
         if set(settings.artifacts) - {"help"} and (rank is None or settings.records_rank(rank)):
             run, _began_here = (settings.run, False) if settings.run else launch.shared_run_id()
             _main = Recording(settings, run, find_exporters(settings.export))
+            _main.runs = launch.shared_dir(run, settings.dir)
             _main.find_run = None if settings.run else _launched_run
             _main.on_open = _stop_when_a_worker_ends
             hub.add(_main)

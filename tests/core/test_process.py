@@ -78,6 +78,31 @@ def test_children_write_files_of_their_own_and_a_silent_one_none(tmp_path, metho
     ]
 
 
+def test_a_child_in_another_working_folder_joins_the_run_unless_it_has_a_folder_of_its_own(tmp_path):
+    program = f"""{LOGGER}
+    import subprocess
+    log.info("child" if sys.argv[1:] else "parent")
+    if not sys.argv[1:]:
+        os.mkdir("work")
+        for env in ({{}}, {{"GRAPHLOG_DIR": "own"}}):
+            subprocess.run([sys.executable, __file__, "child"], cwd="work", env=os.environ | env)
+    """
+    script(tmp_path, program, GRAPHLOG="mine")
+    assert sorted(e["event"] for e in read_log(tmp_path) if e["artifact"] == "mine") == ["child", "parent"]
+    assert os.listdir(tmp_path / "work") == ["own"]
+
+
+def test_a_named_run_that_is_started_again_follows_the_working_folder(tmp_path):
+    program = f"""{LOGGER}
+    for folder in ("first", "second"):
+        os.mkdir(folder), os.chdir(folder)
+        graphlog.enable("mine", run="same")
+        log.info(folder)
+    """
+    script(tmp_path, program)
+    assert [len(named(read_log(tmp_path / place), "second")) for place in ("first", "first/second")] == [0, 1]
+
+
 def test_a_fork_while_another_thread_writes_does_not_hang(tmp_path):
     program = f"""{LOGGER}
     import threading
