@@ -138,7 +138,8 @@ class Outlet:
             try:
                 return send(data, count)
             except (Exception, SystemExit) as error:
-                self._break(error)
+                if not (type(error) is RecursionError and self.line_exporter):  # then the job's stack was too deep
+                    self._break(error)
         self._missed += count
 
     def close(self, deadline: float) -> None:

@@ -81,9 +81,10 @@ def when_imported(name: str, callback: Callable[[], None]) -> None:
 
 def _position() -> int:
     """Just ahead of the finder that has torch. People put a hook of their own at either end, and pop it again."""
+    inside = getattr(sys.modules.get("torch"), "__path__", None)
     for position, finder in enumerate(sys.meta_path):
         with signals.suppress(Exception):
-            if finder.find_spec("torch", None):
+            if finder.find_spec("torch", None) or (inside and finder.find_spec("torch.fx", inside)):
                 return position
     return 0
 

@@ -15,6 +15,7 @@ from graphlog import torchrun
 
 _INHERITED = "GRAPHLOG_PARENT_RUN"
 _INHERITED_DIR = "GRAPHLOG_PARENT_DIR"
+_parents_dir = os.environ.get(_INHERITED_DIR, "")
 _MPI_JOB = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports")
 _SLURM_JOB = ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_RESTART_COUNT")
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # SLURM numbers its batch, extern and interactive steps from here
@@ -122,12 +123,9 @@ def shared_run_id() -> tuple[str, bool]:
 
 def shared_dir(run: str, setting: str) -> str:
     """Where a relative `dir` leads. For a child in its parent's run it is the same, whatever its working folder."""
-    pid, _, inherited = os.environ.get(_INHERITED_DIR, "").partition(" ")
     key = f"{run} {setting!a} "
-    if pid != str(os.getpid()) and inherited.startswith(key):
-        return inherited.removeprefix(key)
-    folder = os.path.abspath(setting)
-    os.environ[_INHERITED_DIR] = f"{os.getpid()} {key}{folder}"
+    folder = _parents_dir.removeprefix(key) if _parents_dir.startswith(key) else os.path.abspath(setting)
+    os.environ[_INHERITED_DIR] = key + folder
     return folder
 
 

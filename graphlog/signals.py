@@ -15,12 +15,14 @@ _CAN_BLOCK = hasattr(signal, "pthread_sigmask")  # Windows has no SIGPIPE either
 
 
 def pass_on(error: BaseException) -> None:
-    if is_from_a_handler(error):
+    if interrupted(error):
         raise error
 
 
-def is_from_a_handler(error: BaseException) -> bool:
-    """Python runs a signal handler in the middle of any code, ours too."""
+def interrupted(error: BaseException) -> bool:
+    """Whether it is from a signal handler or the debugger, which Python runs in the middle of any code, ours too."""
+    if type(error).__module__ in ("bdb", "pdb"):
+        return True
     if type(error) is RecursionError:
         return False  # there is no room to look
     handlers = [_code_of(signal.getsignal(number)) for number in range(1, signal.NSIG)]

@@ -17,8 +17,6 @@ from graphlog.events import ENVELOPE, Event
 from graphlog.exporting import LineExporter, RunInfo
 from graphlog.notices import warn
 
-_APPEND = os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)
-
 
 class JsonLinesExporter(LineExporter):
     inline = True
@@ -58,7 +56,7 @@ class JsonLinesExporter(LineExporter):
         self.file = -1
         with signals.suppress(OSError):
             if self._is_the_log(self._path):
-                self.file = os.open(self._path, _APPEND)
+                self.file = _open(self._path)
         if self.file < 0:
             self._stop("the job closed it, and it cannot be opened again")
 
@@ -109,13 +107,23 @@ class JsonLinesExporter(LineExporter):
             os.close(file)
 
 
+def _open(path: str, flags: int = 0) -> int:
+    """Never under the number of a standard stream that is closed, since C code would print into the log."""
+    with contextlib.ExitStack() as too_low:
+        file = os.open(path, flags | os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0), 0o666)
+        while file <= 2:
+            too_low.callback(os.close, file)
+            file = os.dup(file)
+    return file
+
+
 def _create(info: RunInfo) -> tuple[int, str]:
     """A file that no other process has: process ids repeat across hosts, containers and restarts."""
     stem = os.path.join(info.folder, f"rank{info.rank}-{re.sub(r'[^A-Za-z0-9.-]', '_', info.host)[:64]}-{info.pid}")
     for attempt in itertools.count():
         path = f"{stem}-{attempt}.jsonl" if attempt else f"{stem}.jsonl"
         with contextlib.suppress(FileExistsError):
-            return os.open(path, _APPEND | os.O_CREAT | os.O_EXCL, 0o666), path
+            return _open(path, os.O_CREAT | os.O_EXCL), path
     raise AssertionError("unreachable")
 
 

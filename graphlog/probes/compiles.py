@@ -39,9 +39,10 @@ class Scope:
     def __init__(self, kind: str, fields: Event, parent: spans.Span | None = None) -> None:
         self.kind, self.fields = kind, fields
         self._outer = spans.current.span
-        self.span = spans.current.span = spans.Span(parent or self._outer)
+        self.span = spans.Span(parent or self._outer)
         self.error_outside = sys.exc_info()[1]
         hub.start(fields | {"event": f"{kind}.started"}, self.span)
+        spans.current.span = self.span
 
     def end(self, error: BaseException | None) -> None:
         spans.current.span = self._outer
@@ -66,7 +67,11 @@ def _compile_starts(code: Any, *args: object, compile_id: object, **kwargs: obje
     if len(_compile_spans) > _REMEMBERED:
         del _compile_spans[next(iter(_compile_spans))]
     graphs.thread.dynamo_graphs.append([])
-    traces.while_compiling.enter(scope)
+    try:
+        traces.while_compiling.enter(scope)
+    except BaseException as error:  # such as Ctrl-C
+        _compile_ends(scope, error)
+        raise
     return scope
 
 

@@ -6,8 +6,6 @@ import sys
 from types import BuiltinFunctionType
 from typing import Any
 
-import torch
-
 from graphlog.encoding import quoted
 from graphlog.probes import graphs, state
 from graphlog.probes.backward import Backward, Running, roots_of, running
@@ -19,11 +17,9 @@ from graphlog.probes.patching import Patch, hide_from_dynamo, shielded
 from graphlog.probes.timeline import Source, Tracing
 
 _thread = graphs.thread
-_OP_TYPES = frozenset({str, BuiltinFunctionType, torch._ops.OpOverload, torch._ops.OpOverloadPacket})
-
-
-def _is_functional(target: object) -> bool:
-    return getattr(target, "__module__", None) == "torch.nn.functional"
+# Targets that run none of the user's code, which a custom op may.
+_OP_TYPES = frozenset({str, BuiltinFunctionType})
+_OP_MODULES = frozenset({"torch.nn.functional", "torch._ops.aten", "torch._ops.prims"})
 
 
 def _active() -> tuple[Traced, Tracing] | None:
@@ -40,7 +36,10 @@ def _enter_source(node: Any, *args: object, **kwargs: object) -> tuple[Traced, T
     origin = graphs.known.get(id(node.graph)) or graphs.of_graph(node.graph)
     evidence = inherited(graph, node) if origin.evidence else None
     under = running_in(graph) if running else None
-    is_one_op = node.op != "call_module" if type(node.target) in _OP_TYPES else _is_functional(node.target)
+    if type(target := node.target) in _OP_TYPES:
+        is_one_op = node.op != "call_module"
+    else:
+        is_one_op = getattr(target, "__module__", None) in _OP_MODULES
     is_plain = is_one_op and not (evidence or under or graph.parent or not node.meta.get("nn_module_stack"))
     part = f',"origin_graph":"{origin.id}","origin_node":{quoted(node.name)}'
     tracing.source = Source(node, part, tracing.source, is_plain, is_one_op, evidence, under)

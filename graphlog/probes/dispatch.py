@@ -53,6 +53,8 @@ def _dispatched(call: tuple[Any, ...], result: Any, functional: bool = True) -> 
 
 def _proxy_dispatched(call: tuple[Any, ...], result: Any) -> None:
     _dispatched(call, result, False)
+    if call[0].pre_dispatch and (graph := owners.current_graph()) and graph.tracing:
+        owners.settle(graph, graph.tracing)  # here an op gets its FX node first, and its autograd node after that
 
 
 def is_functional() -> bool:

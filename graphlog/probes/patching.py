@@ -70,7 +70,7 @@ def shielded(where: str, hook: Hook, *args: Any) -> Any:
 
 def _fault(where: str, error: BaseException) -> object:
     """Reports `error`, and swallows it unless it is meant for the job."""
-    is_the_jobs = not isinstance(error, Exception) or signals.is_from_a_handler(error)
+    is_the_jobs = not isinstance(error, Exception) or signals.interrupted(error)
     what = "was interrupted, so events may be" if is_the_jobs else "failed, so events are"
     with signals.suppress(Exception):
         hub.report_fault(where, f"the probe on {where} {what} missing: {describe(error)}")
@@ -106,6 +106,7 @@ class _Site:
         self._original = function if patch.context else inspect.getattr_static(self._holder, self._attribute)
         wrapper = self._wrap_context(function) if patch.context else self._wrap_call(function)
         if patch.decorator:
+            hide_from_dynamo(wrapper, callees_too=False)
             wrapper = managers.never_kept(wrapper)
         hide_from_dynamo(functools.update_wrapper(wrapper, function), callees_too=False)
         # What a class holds gets `self` only if it is a descriptor, which someone's mock, for one, is not.

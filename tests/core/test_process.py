@@ -160,6 +160,35 @@ def test_a_closed_pipe(tmp_path, action):
     assert (len(events), events[-1]["dropped_by"]) == (502, {"console": 501})
 
 
+def test_the_log_does_not_stand_in_for_a_closed_standard_stream(tmp_path):
+    program = f"""{LOGGER}
+    os.close(0), os.close(1)
+    log.info("first")
+    assert [os.open(os.devnull, os.O_RDWR) for _ in range(2)] == [0, 1]
+    """
+    done = script(tmp_path, program, GRAPHLOG="mine")
+    assert (done.returncode, len(read_log(tmp_path))) == (0, 3), done.stderr
+
+
+def test_a_stack_that_was_too_deep_does_not_end_the_log(tmp_path):
+    program = f"""{LOGGER}
+    from graphlog import hub
+
+    def emit_at_every_depth():
+        hub.emit([{{"event": "deep"}}], None, "mine")
+        emit_at_every_depth()
+
+    log.info("first")
+    for _ in range(3):
+        try:
+            emit_at_every_depth()
+        except RecursionError:
+            log.info("afterwards")
+    """
+    done = script(tmp_path, program, GRAPHLOG="mine")
+    assert (warnings_in(done.stderr), len(named(read_log(tmp_path), "afterwards"))) == ([], 3)
+
+
 CLOSES_ALL = f"""{LOGGER}
     import shutil
     log.info("before")

@@ -9,7 +9,7 @@ from torch.fx.traceback import annotate, preserve_node_meta
 
 import graphlog
 from programs import param
-from support import named
+from support import named, script
 
 
 def decorated(labels, function):
@@ -73,7 +73,7 @@ def program_with(label):
     return lambda x: inner(x.exp()).tanh()
 
 
-def whole_step(label):
+def whole_step(label, **options):
     program = program_with(label)
 
     def step(x):
@@ -82,7 +82,7 @@ def whole_step(label):
             return label({"microbatch": 1}, torch.autograd.grad)(loss, x)
 
     with preserve_node_meta():
-        make_fx(step)(param(2))
+        make_fx(step, **options)(param(2))
 
 
 def compiled(label):
@@ -100,7 +100,23 @@ def opaque_to_dynamo(label):
     torch.compile(torch.nn.Sequential(Model()), backend="aot_eager")(param(2)).sum().backward()
 
 
-@pytest.mark.parametrize("trace", [whole_step, compiled, opaque_to_dynamo])
+def in_a_custom_op(label):
+    with torch.library._scoped_library("decorated", "DEF") as library:
+        library.define("op(Tensor x) -> Tensor")
+        library.impl("op", program_with(label), "CompositeImplicitAutograd")
+
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return torch.ops.decorated.op(x).sin()
+
+        torch.compile(torch.nn.Sequential(Model()), backend="aot_eager")(param(2)).sum().backward()
+
+
+def before_dispatch(label):
+    whole_step(label, pre_dispatch=True)
+
+
+@pytest.mark.parametrize("trace", [whole_step, compiled, opaque_to_dynamo, in_a_custom_op, before_dispatch])
 def test_the_evidence_is_that_of_a_with_block(trace):
     def evidence(label):
         torch.compiler.reset()
@@ -113,3 +129,19 @@ def test_the_evidence_is_that_of_a_with_block(trace):
     assert {"stage": 1} in [owner for _, owner, _, _ in watched]
     assert {"stage": 9, "mine": 1} in [written for _, _, written, _ in watched]
     assert evidence(decorated) == watched
+
+
+def test_dynamo_is_offered_no_frame_of_ours(tmp_path):
+    source = """
+        import torch
+
+        def outer(x):
+            with torch.fx.traceback.annotate({"stage": 1}):
+                return x.sin()
+
+        torch._dynamo.eval_frame.skip_code(outer.__code__)
+        torch.compile(outer, backend="eager")(torch.ones(2))
+        print(dict(torch._dynamo.utils.counters))
+    """
+    off, on = (script(tmp_path, source, GRAPHLOG=value).stdout for value in (0, 1))
+    assert on == off != ""

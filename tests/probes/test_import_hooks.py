@@ -52,8 +52,8 @@ def test_hooks_at_the_ends_are_popped_as_usual_and_the_list_is_left_as_it_was(tm
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("installed", ["before", "after"])
-def test_a_hook_that_loads_torch_by_itself(tmp_path, installed):
+@pytest.mark.parametrize(("installed", "start"), [("before", "torch"), ("before", "torch."), ("after", "torch")])
+def test_a_hook_that_loads_torch_by_itself(tmp_path, installed, start):
     """As that of an editable install does. If it comes after us, we notice at the first graph, and say so."""
     source = f"""
         import sys
@@ -61,7 +61,7 @@ def test_a_hook_that_loads_torch_by_itself(tmp_path, installed):
 
         class Hook:
             def find_spec(self, name, path=None, target=None):
-                return PathFinder.find_spec(name, path) if name.partition(".")[0] == "torch" else None
+                return PathFinder.find_spec(name, path) if name.startswith({start!r}) else None
 
         {"import torch" if installed == "after" else ""}
         sys.meta_path.insert(0, Hook())

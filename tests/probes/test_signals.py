@@ -1,11 +1,15 @@
 """What a job's signal handler raises reaches the job, wherever in our code Python happens to run it."""
 
+import bdb
 import functools
 import json
 import signal
+import sys
 
 import pytest
+import torch
 
+import graphlog
 from graphlog import signals
 from support import script, warnings_in
 
@@ -47,6 +51,20 @@ def test_a_handlers_error_is_told_from_any_other(handler):
             signal.raise_signal(signal.SIGUSR1)
     finally:
         signal.signal(signal.SIGUSR1, before)
+
+
+def test_quitting_the_debugger_in_a_probe_stops_the_job():
+    class QuitsInAProbe(bdb.Bdb):
+        def user_line(self, frame):
+            if frame.f_code.co_name == "_created":
+                self.set_quit()
+
+    debugger, before = QuitsInAProbe(), sys.gettrace()
+    with graphlog.capture():
+        try:
+            assert debugger.runcall(torch.fx.symbolic_trace, torch.nn.ReLU()) is None
+        finally:
+            sys.settrace(before)
 
 
 # Python runs a handler where a function begins and where a C function returns. This signals at each such place of ours.
