@@ -6,6 +6,8 @@ import sys
 from types import BuiltinFunctionType
 from typing import Any
 
+import torch
+
 from graphlog.encoding import quoted
 from graphlog.probes import graphs, state
 from graphlog.probes.backward import Backward, Running, roots_of, running

@@ -52,9 +52,11 @@ def _dispatched(call: tuple[Any, ...], result: Any, functional: bool = True) -> 
 
 
 def _proxy_dispatched(call: tuple[Any, ...], result: Any) -> None:
-    _dispatched(call, result, False)
     if call[0].pre_dispatch and (graph := owners.current_graph()) and graph.tracing:
-        owners.settle(graph, graph.tracing)  # here an op gets its FX node first, and its autograd node after that
+        # This mode is above autograd: an op gets its FX node first, and its autograd node after that.
+        owners.settle(graph, graph.tracing)
+        graph.tracing.timelines.here().views.watch_from_above()
+    _dispatched(call, result, False)
 
 
 def is_functional() -> bool:

@@ -74,6 +74,11 @@ class Views:
         self._by_number: dict[int, _Link] = {}
         self._as_strided: dict[int, _Link] = {}
         self._last_number = 0
+        self._from_above = False
+
+    def watch_from_above(self) -> None:
+        """Ops are shown when autograd is done with them. A view's version cannot wait for the first mutation then."""
+        self._from_above = self.mutated = True
 
     def _link_of(self, tensor: Any) -> _Link | None:
         return self._by_reference.get(id(ref(tensor))) if isinstance(tensor, torch.Tensor) else None
@@ -119,7 +124,7 @@ class Views:
             self._find_rebuild(links, next_number)
             for link in links:
                 link.consumed = True
-            if mutates and (target := self._link_of(args[0])):
+            if mutates and not self._from_above and (target := self._link_of(args[0])):
                 self._as_strided[next_number + 1] = target  # CopySlices comes first, and the rebuild straight after
         self._last_number = next_number
 

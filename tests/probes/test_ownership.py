@@ -74,6 +74,20 @@ def test_whole_step_traces(block, mode):
     assert errors(run) == {}
 
 
+@pytest.mark.parametrize("block", regions.RIGHT + regions.WRONG)
+def test_a_pre_dispatch_trace_has_the_same_owners(block):
+    def owners(**options):
+        program, first = regions.compose([regions.views, block]), torch.autograd._get_sequence_nr()
+        with graphlog.capture() as run, preserve_node_meta():
+            make_fx(lambda *ins: torch.autograd.grad(program(*ins).sum(), ins, allow_unused=True), **options)(
+                param(4, 4), param(4, 4)
+            )
+        backward = named(run.events, "seq_nr.assigned", role="backward")
+        return {(e["grad_fn"], e["grad_fn_seq_nr"] - first): e["owner"] for e in backward}
+
+    assert owners(pre_dispatch=True) == owners() != {}
+
+
 def owner_of(run, target):
     (event,) = [e for e in run.events if "joint" in e and target in e.get("target", "") and not e.get("dead")]
     return event["owner"]
