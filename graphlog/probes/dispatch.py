@@ -17,11 +17,12 @@ _operators: list[object] = []  # so that their ids stay theirs
 
 
 def _kind_of(op: Any) -> str:
-    """`view`, `mutation`, `query` for one that no gradient can flow through, or `other`."""
+    """`view`, `mutation` of its first argument, `write` to another, `query` that no gradient can pass, or `other`."""
     schema = getattr(op, "_schema", None)
     kind = "other"
     if schema and schema.is_mutable:
-        kind = "mutation"
+        first = schema.arguments[0].alias_info
+        kind = "mutation" if first and first.is_write else "write"
     elif schema and (schema.name == "aten::detach" or not any("Tensor" in str(r.type) for r in schema.returns)):
         kind = "query"
     elif schema and op.is_view and "Tensor" in str(schema.arguments[0].type):
@@ -47,7 +48,7 @@ def _dispatched(call: tuple[Any, ...], result: Any, functional: bool = True) -> 
         views = (tracing.home if traces else tracing.timelines.here()).views
         if kind == "view":
             views.saw_view(op, call[3], result, owners.owner_now(graph, tracing))
-        elif views.mutated or kind == "mutation":
+        elif views.mutated or kind != "other":
             views.saw_op(call[3], mutates=kind == "mutation")
 
 

@@ -24,6 +24,7 @@ class _Link:
 
     path: tuple[Any, ...]  # the same for every chain of equal ops from the same base
     version: int | None = None  # the base's, when the view's grad_fn was last built
+    mutated_to: int | None = None  # the base's version after an op on the view itself, which rebuilds it at once
     consumed = False
     children: tuple[_Link, ...] = ()
     stale_twins: tuple[_Link, ...] = ()  # what this may be a replay of
@@ -60,9 +61,22 @@ def _key(value: Any) -> Any:
     return value if isinstance(value, int | torch.dtype) else None
 
 
-def _version(tensor: Any) -> int | None:
+def _version(tensor: Any, changed: Any = None) -> int | None:
+    """For a view of `changed`, the version before that change."""
     with torch._C.DisableTorchFunction():  # a tracer's mode would count our reads as calls
-        return None if tensor is None or tensor.is_inference() else int(tensor._version)
+        if tensor is None or tensor.is_inference():
+            return None
+        return int(tensor._version) - (changed is not None and _base(tensor) is changed)
+
+
+def _makes_a_node(args: Any) -> bool:
+    with torch._C.DisableTorchFunction():
+        return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in _tensors(args))
+
+
+def _base(tensor: Any) -> Any:
+    with torch._C.DisableTorchFunction():
+        return tensor._base if isinstance(tensor, torch.Tensor) and tensor._is_view() else tensor
 
 
 class Views:
@@ -87,20 +101,26 @@ class Views:
         viewed = args[0]
         if not isinstance(viewed, torch.Tensor):
             return  # a Python number that stands for a tensor, and that nothing can change
+        if self._from_above and result is viewed:
+            return  # such as `to`, with nothing to convert
         outputs = [*map(ref, result)] if type(result) in (list, tuple) else [ref(result)]
         seen = ref(viewed), id(viewed), op, args[1:], outputs, owner
         if not self.mutated:
             return self._early.append(seen)
         next_number = counter()
+        own_number = next_number - 1
         if parent := self._link_of(viewed):
             self._find_rebuild([parent], next_number)
+            if own_number in self._as_strided and own_number > self._last_number:
+                own_number -= 1  # an op makes its own node first, and then rebuilds that of its input
         link = self._add(seen)
         link.version = _version(viewed)
         others = self._by_path[link.path][:-1]
         link.stale_twins = tuple(t for t in others if t.version != link.version and not t.rebuilds and t.is_held())
+        has_one_node = not self._from_above or "as_strided" in op.__name__  # above autograd, most are made of others
         with torch._C.DisableTorchFunction():
-            if viewed.requires_grad and torch.is_grad_enabled():
-                self._by_number.setdefault(next_number - 1, link)
+            if has_one_node and viewed.requires_grad and torch.is_grad_enabled():
+                self._by_number.setdefault(own_number, link)
         self._last_number = next_number
 
     def _add(self, seen: _Seen) -> _Link:
@@ -121,21 +141,26 @@ class Views:
             for early in map(self._add, self._early):  # autograd raises the version only after the op has returned
                 early.version = _version(early.tensor())
         if links := [link for tensor in _tensors(args) if (link := self._link_of(tensor))]:
-            self._find_rebuild(links, next_number)
+            target = self._link_of(args[0]) if mutates and _makes_a_node(args) else None
+            # From above, go back to the moment when autograd passed the op on.
+            changed = _base(args[0]) if mutates and self._from_above else None
+            next_number -= 2 if target and self._from_above else 0
+            self._find_rebuild(links, next_number, changed)
             for link in links:
                 link.consumed = True
-            if mutates and not self._from_above and (target := self._link_of(args[0])):
+            if target:
                 self._as_strided[next_number + 1] = target  # CopySlices comes first, and the rebuild straight after
+                target.mutated_to = (_version(args[0], changed) or 0) + 1
         self._last_number = next_number
 
-    def _find_rebuild(self, links: list[_Link], next_number: int) -> None:
+    def _find_rebuild(self, links: list[_Link], next_number: int, changed: Any = None) -> None:
         not_replayed = []
         for link in dict.fromkeys(links):
-            if (version := _version(link.tensor())) == link.version:
+            if (version := _version(link.tensor(), changed)) == link.version:
                 continue
             twin = self._by_path[link.path][-1]
             if twin is link or twin.version != version or twin.is_used():
-                not_replayed.append(link)
+                not_replayed += [link] * (version != link.mutated_to)
             else:
                 rebuilt: _Link | None = twin
                 original: _Link | None = link
