@@ -36,6 +36,7 @@ def modes(scratch: Path, port: int) -> dict[str, tuple[list[str], dict[str, str]
     return {
         "off": ([], {}),
         "json": (["json"], {}),
+        "json-filter": (["json"], {"GRAPHLOG_MODULES": "layers.1"}),
         "console": (["console"], {}),
         "otel": (["otel"], {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}"}),
         "TORCH_LOGS": ([], {"TORCH_LOGS": "annotation"}),
