@@ -4,7 +4,7 @@ TORCH ?= 2.13.0
 VENV ?= .venv
 BIN := $(VENV)/bin
 # The oldest torch on the oldest Python, the one we develop on, and the newest on the newest.
-MATRIX ?= 2.10.0:python3.10 2.13.0:python3.11 2.16.0:python3.13
+MATRIX ?= 2.10.0:python3.10 2.13.0:python3.11 2.16.0:python3.14
 
 .PHONY: demo test lint docs bench bench-all test-versions
 
