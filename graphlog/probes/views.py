@@ -118,9 +118,8 @@ class Views:
         others = self._by_path[link.path][:-1]
         link.stale_twins = tuple(t for t in others if t.version != link.version and not t.rebuilds and t.is_held())
         has_one_node = not self._from_above or "as_strided" in op.__name__  # above autograd, most are made of others
-        with torch._C.DisableTorchFunction():
-            if has_one_node and viewed.requires_grad and torch.is_grad_enabled():
-                self._by_number.setdefault(own_number, link)
+        if has_one_node and _makes_a_node([viewed]):
+            self._by_number.setdefault(own_number, link)
         self._last_number = next_number
 
     def _add(self, seen: _Seen) -> _Link:
@@ -160,7 +159,8 @@ class Views:
                 continue
             twin = self._by_path[link.path][-1]
             if twin is link or twin.version != version or twin.is_used():
-                not_replayed += [link] * (version != link.mutated_to)
+                if version != link.mutated_to:
+                    not_replayed.append(link)
             else:
                 rebuilt: _Link | None = twin
                 original: _Link | None = link
