@@ -6,18 +6,27 @@ BIN := $(VENV)/bin
 # The oldest torch on the oldest Python, the one we develop on, and the newest on the newest.
 MATRIX ?= 2.10.0:python3.10 2.13.0:python3.11 2.16.0:python3.14
 
-.PHONY: demo test lint docs bench bench-all test-versions
+.PHONY: demo test test-fast test-lowest lint docs bench bench-all test-versions
 
 demo: $(VENV)/.runs
-	@$(BIN)/graphlog run examples/demo.py
+	@$(BIN)/graphlog run --profile examples/demo.py
+	@echo && $(BIN)/graphlog memory --limit 4
 
 test: $(VENV)/.tests
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+
+test-fast: $(VENV)/.tests
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 tests/unit $(ARGS)
+
+# The unit tests on the oldest dependencies that pyproject.toml allows, in an environment without torch.
+test-lowest: .venv-lowest/.tests
+	.venv-lowest/bin/python -m pytest -n auto --maxprocesses 8 tests/unit $(ARGS)
 
 lint: $(VENV)/.tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 docs: $(VENV)/.runs
 	$(BIN)/python docs/generate.py
@@ -26,11 +35,12 @@ bench: $(VENV)/.tests
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/footprint.py
 
-# These take long: the `passes` artifact under Inductor, OpenTelemetry delivery, and reading large logs.
+# These take long: the `passes` artifact under Inductor, OpenTelemetry delivery, reading large logs, and `profile`.
 bench-all: bench
 	$(BIN)/python benchmarks/passes.py
 	$(BIN)/python benchmarks/otel_delivery.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/profile_join.py
 
 test-versions:
 	@failed=; for pair in $(MATRIX); do \
@@ -44,4 +54,11 @@ $(VENV)/.runs: pyproject.toml
 
 $(VENV)/.tests: $(VENV)/.runs
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	$(BIN)/python -m pip install --quiet --no-deps --ignore-requires-python torchtitan==0.4.0
+	touch $@
+
+.venv-lowest/.tests: pyproject.toml
+	$(PYTHON) -m venv .venv-lowest
+	.venv-lowest/bin/python -m pip install --quiet --editable . pytest==7.0.0 pluggy==1.0.0 pytest-xdist hypothesis \
+	  $$(sed -n '/^dependencies/,/^]/s/^ *"\([a-z-]*\)>=\([0-9.]*\)",/\1==\2/p' pyproject.toml)
 	touch $@

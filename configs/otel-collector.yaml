@@ -1,5 +1,5 @@
-# An OpenTelemetry Collector for each node of a multi-node job. It takes the ranks' spans on loopback, and keeps
-# trying the backend after they have exited. See docs/distributed.md.
+# An OpenTelemetry Collector for each node of a multi-node job. It takes the ranks' spans on loopback and retries the
+# backend for them. Its queue is in memory, so start it where it outlives the job. See docs/distributed.md.
 #
 #   BACKEND_URL=https://traces.example.com otelcol --config configs/otel-collector.yaml
 
@@ -28,6 +28,10 @@ exporters:
       max_elapsed_time: 10m
 
 service:
+  # By default the Collector serves its own metrics on port 8888, and exits if that is taken, as it is by Jupyter.
+  telemetry:
+    metrics:
+      level: none
   pipelines:
     traces:
       receivers: [otlp]

@@ -1,4 +1,4 @@
-"""One training step of a small model, labelled by pipeline stage. It does not import graphlog."""
+"""A few training steps of a small model, labelled by pipeline stage. It does not import graphlog."""
 
 import torch
 from torch import nn
@@ -14,8 +14,8 @@ class Rotary(nn.Module):
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
-        self.norm = nn.LayerNorm(16)
-        self.proj = nn.Linear(16, 16)
+        self.norm = nn.LayerNorm(512)
+        self.proj = nn.Linear(512, 512)
         self.rope = Rotary()
 
     def forward(self, x, angle):
@@ -38,8 +38,12 @@ class Model(nn.Module):
 if __name__ == "__main__":
     torch.manual_seed(0)
     model = Model()
+    compiled = torch.compile(model, backend="aot_eager")
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    loss = torch.compile(model, backend="aot_eager")(torch.randn(2, 16), torch.rand(8)).square().mean()
-    loss.backward()
-    optimizer.step()
+    x, angle = torch.randn(512, 512), torch.rand(8)
+    for _ in range(8):
+        loss = compiled(x, angle).square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
     print(f"loss {loss.item():.3f}")

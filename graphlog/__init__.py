@@ -12,10 +12,10 @@ from graphlog.version import __version__
 
 if TYPE_CHECKING:
     from graphlog.api import capture, disable, enable, repair, repairing
-    from graphlog.exporting import Exporter, RunInfo
-    from graphlog.loggers import get_artifact_logger
-    from graphlog.registry import register_artifact
-    from graphlog.watching import watch_pass
+    from graphlog.loggers import get_artifact_logger, register_artifact
+    from graphlog.recorded_run import read
+    from graphlog.recording.exporter import Exporter, RunInfo
+    from graphlog.user_passes import watch_pass
 
 __all__ = [
     "Exporter",
@@ -25,6 +25,7 @@ __all__ = [
     "disable",
     "enable",
     "get_artifact_logger",
+    "read",
     "register_artifact",
     "repair",
     "repairing",
@@ -32,8 +33,8 @@ __all__ = [
 ]
 
 # Every `import torch` imports this file, so the rest loads on first use.
-_HOMES = {"Exporter": "exporting", "RunInfo": "exporting", "get_artifact_logger": "loggers"}
-_HOMES |= {"register_artifact": "registry", "watch_pass": "watching"}
+_HOMES = {"Exporter": "recording.exporter", "RunInfo": "recording.exporter", "get_artifact_logger": "loggers"}
+_HOMES |= {"read": "recorded_run", "register_artifact": "loggers", "watch_pass": "user_passes"}
 
 
 def __getattr__(name: str) -> object:

@@ -6,15 +6,16 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from graphlog import autoload, launch, session
-from graphlog.events import Event
-from graphlog.exporting import Exporter, RunInfo
-from graphlog.recording import Recording
+import msgspec
 
-if TYPE_CHECKING:
-    from graphlog.analysis.findings import Finding
+from graphlog import autoload, session
+from graphlog.format.events import Event
+from graphlog.recorded_run import RecordedRun
+from graphlog.recording.exporter import Exporter, RunInfo
+from graphlog.recording.recorder import Recording
+from graphlog.runtime import launchers
 
 Words = str | Iterable[str]
 
@@ -25,7 +26,7 @@ def _joined(artifacts: Sequence[Words]) -> list[str]:
 
 @contextmanager
 def _without_stale_code() -> Iterator[None]:
-    """When repair goes on or off, what Dynamo compiled before must not answer."""
+    """When repair is turned on or off, drops the code that Dynamo compiled before, so that it is not reused."""
     before = session.is_repairing()
     yield
     if session.is_repairing() != before and (dynamo := sys.modules.get("torch._dynamo")):
@@ -52,30 +53,10 @@ def disable() -> None:
         session.stop()
 
 
-class Capture:
-    """What `capture` saw. `events` holds the lines of the log as dicts, and grows while the block runs."""
-
-    def __init__(self) -> None:
-        self.events: list[Event] = []
-
-    def findings(self) -> list[Finding]:
-        """What `graphlog check --json` would report."""
-        from graphlog.analysis.check import Check
-
-        return list(Check().findings(list(self.events)))
-
-    def why(self, query: str) -> str:
-        """What `graphlog why` would print."""
-        from graphlog.analysis.reader import Log
-        from graphlog.analysis.why import explain
-
-        return explain(query, Log.of_events(self.events)).text()
-
-
 @contextmanager
-def capture(*artifacts: Words, events: Words | None = None, modules: Words | None = None) -> Iterator[Capture]:
+def capture(*artifacts: Words, events: Words | None = None, modules: Words | None = None) -> Iterator[RecordedRun]:
     """Records in memory for the length of a block, beside any other recording and whatever the environment says."""
-    run = Capture()
+    run = RecordedRun()
 
     class Memory(Exporter):
         inline = True
@@ -83,7 +64,7 @@ def capture(*artifacts: Words, events: Words | None = None, modules: Words | Non
         def __init__(self, info: RunInfo) -> None: ...
 
         def export(self, events: Sequence[Event]) -> None:
-            run.events += events
+            run.events += msgspec.to_builtins(events)  # a deep copy, since events share dicts with each other
 
         def close(self) -> None: ...
 
@@ -91,7 +72,7 @@ def capture(*artifacts: Words, events: Words | None = None, modules: Words | Non
     arguments = {"artifacts": _joined(artifacts) or "1", "export": "memory", "events": events, "modules": modules}
     settings = session.load_settings(arguments, {})
     session.warn_of_unknown_artifacts(settings, sure=True)
-    recording = Recording(settings, launch.new_run_id(), {"memory": Memory})
+    recording = Recording(settings, launchers.new_run_id(), {"memory": Memory})
     session.add(recording)
     try:
         yield run
@@ -103,7 +84,7 @@ def capture(*artifacts: Words, events: Words | None = None, modules: Words | Non
 def repairing() -> Iterator[None]:
     """Corrects the labels of every joint graph traced in the block. See docs/repair.md.
 
-    Dynamo's compiled code is dropped on the way in and out, so that neither kind of compile answers for the other.
+    Dynamo's compiled code is dropped on the way in and out, so that repaired and unrepaired code never mix.
     """
     with _without_stale_code():
         session.request_repair(+1)
@@ -119,6 +100,6 @@ def repair(graph_module: Any) -> list[Event]:
 
     The graph must have been traced under `repairing()`, or while the `annotation` artifact was on.
     """
-    from graphlog.probes.repair import repair_whole_step
+    from graphlog.probes.repair.corrections import repair_whole_step
 
     return repair_whole_step(graph_module)

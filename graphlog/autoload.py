@@ -1,13 +1,13 @@
-"""The hook that `import torch` calls, and with it the switch that the environment holds."""
+"""The hook that `import torch` calls. It starts recording if the environment asks for that."""
 
 import os
 import sys
 
-_SWITCHES = ("GRAPHLOG", "GRAPHLOG_CONFIG", "GRAPHLOG_REPAIR")
+_SWITCHES = ("GRAPHLOG", "GRAPHLOG_CONFIG", "GRAPHLOG_REPAIR", "GRAPHLOG_FRESH")
 
 
 def start_if_asked() -> None:
-    """Starts the recording that the environment asks for, once. Never raises: it runs inside imports."""
+    """Starts the recording that the environment asks for, once. It runs inside imports, so a fault only warns."""
     if all(os.environ.get(name, "").strip() in ("", "0") for name in _SWITCHES):
         return
     try:
@@ -15,11 +15,14 @@ def start_if_asked() -> None:
 
         session.start_from_environment()
     except Exception as error:
-        from graphlog.notices import describe, warn
-        from graphlog.signals import pass_on
+        from graphlog.runtime.signals import reraise_if_interrupt
+        from graphlog.runtime.stderr import describe, warn
+        from graphlog.settings import is_debugging
 
-        pass_on(error)
+        reraise_if_interrupt(error)
         warn(f"could not start, so nothing is recorded: {describe(error)}")
+        if is_debugging():
+            raise
 
 
 def on_torch_import() -> None:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from graphlog import autoload, hub, registry, signals
-from graphlog.notices import describe, did_you_mean, warn
+from graphlog import autoload, registry
+from graphlog.recording import dispatcher, user_events
+from graphlog.runtime.stderr import did_you_mean, warn
 
 _Method = TypeVar("_Method", bound=Callable[..., object])
-_enabled = hub.enabled
+_enabled = dispatcher.enabled
 
 
 def _warn_of_a_traced_call() -> None:
@@ -32,41 +32,22 @@ def _method(level: str) -> Callable[..., None]:
     @_opaque_to_dynamo
     def log(self: ArtifactLogger, event: object = "", /, *args: object, **fields: object) -> None:
         if self._artifact in _enabled:
-            _deliver(self, level, event, args, fields)
+            user_events.deliver(self._config, self._context, level, (event, *args), fields)
 
     return log
 
 
-@cache
-def _structlog_pipeline() -> Callable[..., Any]:
-    from graphlog.imports import random_state_kept
-
-    with random_state_kept():
-        from graphlog.user_events import structlog_logger
-    return structlog_logger
-
-
-def _deliver(logger: ArtifactLogger, level: str, event: object, args: tuple[object, ...], fields: Any) -> None:
-    try:
-        bound = _structlog_pipeline()(logger._name, logger._artifact, logger._context)
-        getattr(bound, level)(fields.pop("event", event), *args, **fields)
-    except Exception as error:
-        signals.pass_on(error)
-        hub.report_fault(f"logger {logger._name}", f"an event of {logger._name} was dropped: {describe(error)}")
-
-
-# What torch.compiler.assume_constant_result and torch.compiler.disable set, without importing torch.
+# This is what torch.compiler.assume_constant_result sets. Calling that would import torch.
 _warn_of_a_traced_call._dynamo_marked_constant = True  # type: ignore[attr-defined]
-_deliver._torchdynamo_disable = True  # type: ignore[attr-defined]
 
 
 class ArtifactLogger:
     """A lazy structlog logger: it has the interface of a bound logger, and makes a real one for each event."""
 
-    __slots__ = ("_artifact", "_context", "_name")
+    __slots__ = ("_artifact", "_config", "_context")
 
-    def __init__(self, name: str, artifact: str, context: dict[str, Any]) -> None:
-        self._name, self._artifact, self._context = name, artifact, context
+    def __init__(self, config: user_events.LoggerConfig, context: dict[str, Any]) -> None:
+        self._config, self._artifact, self._context = config, config.artifact, context
 
     debug = _method("debug")
     info = msg = _method("info")
@@ -88,7 +69,7 @@ class ArtifactLogger:
         return self.new(**{**self._context, **fields})
 
     def new(self, **fields: Any) -> ArtifactLogger:
-        return ArtifactLogger(self._name, self._artifact, fields)
+        return ArtifactLogger(self._config, fields)
 
     def unbind(self, *keys: str) -> ArtifactLogger:
         if missing := [key for key in keys if key not in self._context]:
@@ -99,11 +80,24 @@ class ArtifactLogger:
         return self.new(**{key: value for key, value in self._context.items() if key not in keys})
 
 
-def get_artifact_logger(name: str, artifact: str) -> ArtifactLogger:
-    """A structlog logger whose events are recorded while `artifact` is on. `name` is usually `__name__`."""
+def register_artifact(name: str, description: str, off_by_default: bool = False) -> None:
+    """Declares an artifact of your own, which `GRAPHLOG=name` then turns on.
+
+    Unless it is off by default, `GRAPHLOG=1` turns it on too. Names ignore letter case, and declaring one
+    again replaces its description.
+    """
+    registry.add(name, description, off_by_default)
+    dispatcher.refresh()
+
+
+def get_artifact_logger(name: str, artifact: str, *, processors: Iterable[Callable[..., Any]] = ()) -> ArtifactLogger:
+    """A structlog logger whose events are recorded while `artifact` is on. `name` is usually `__name__`.
+
+    `processors` are structlog processors, which see each of its events before it is recorded.
+    """
     artifact = artifact.lower()
     if artifact not in registry.artifacts:
         hint = did_you_mean(artifact, registry.artifacts)
         raise ValueError(f"artifact {artifact!r} is not registered; call graphlog.register_artifact first.{hint}")
     autoload.start_if_asked()
-    return ArtifactLogger(name, artifact, {})
+    return ArtifactLogger(user_events.LoggerConfig(name, artifact, tuple(processors)), {})

@@ -1,4 +1,4 @@
-"""The artifacts that exist. Which of them are on is the business of a recording's settings."""
+"""The artifacts that exist. A recording's settings decide which of them are on."""
 
 from __future__ import annotations
 
@@ -27,21 +27,13 @@ BUILT_IN = (
 artifacts: dict[str, Artifact] = {artifact.name: artifact for artifact in BUILT_IN}
 
 
-def register_artifact(name: str, description: str, off_by_default: bool = False) -> None:
-    """Declares an artifact of your own, which `GRAPHLOG=name` then turns on.
-
-    Unless it is off by default, `GRAPHLOG=1` turns it on too. Names ignore letter case, and declaring one
-    again replaces its description.
-    """
-    from graphlog import hub
-
+def add(name: str, description: str, off_by_default: bool) -> None:
     name = name.lower()
     if not _NAME.fullmatch(name):
         raise ValueError(f"artifact name {name!r} must be up to 64 letters, digits, '_', '.' or '-', a letter first")
     if name in _WORDS or any(name == artifact.name for artifact in BUILT_IN):
         raise ValueError(f"artifact name {name!r} is taken by graphlog")
     artifacts[name] = Artifact(name, description, off_by_default)
-    hub.refresh()
 
 
 def select(words: Iterable[str]) -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""The life of recording in a process: start, attach to torch, fork, and exit."""
+"""The life of recording in a process: starting, attaching to torch, forking and exiting."""
 
 from __future__ import annotations
 
@@ -7,21 +7,32 @@ import os
 import sys
 import threading
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from graphlog import hub, imports, launch, registry, signals, spans, torchrun
+from graphlog import registry
 from graphlog import settings as configuration
-from graphlog.exporting import find_exporters
-from graphlog.notices import describe, did_you_mean, say, warn, write_stderr
-from graphlog.recording import Recording
+from graphlog.recording import dispatcher, run_checks
+from graphlog.recording.exporter import find_exporters
+from graphlog.recording.recorder import Recording
+from graphlog.runtime import import_hook, launchers, signals, torchrun
+from graphlog.runtime.run_folder import point_latest_at_new_run
+from graphlog.runtime.stderr import describe, did_you_mean, say, warn, write_stderr
 from graphlog.settings import Settings
 
-_lock = threading.RLock()
-_main: Recording | None = None  # the one that the environment or enable() started
-_settings = Settings()
-_began_here = False
-_environment_was_read = False
-_torch_ready = False
-_repair_requests = 0
+
+@dataclass
+class _Session:
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    settings: Settings = field(default_factory=Settings)
+    recording: Recording | None = None  # the one that the environment or enable() started, and not a capture()
+    run_began_here: bool = False  # and not in a parent process
+    has_recorded: bool = False
+    environment_was_read: bool = False
+    torch_is_ready: bool = False
+    repairing_blocks: int = 0  # the `with repairing():` blocks that are open
+
+
+_session = _Session()
 
 
 def load_settings(arguments: Mapping[str, object], environ: Mapping[str, str]) -> Settings:
@@ -32,7 +43,7 @@ def load_settings(arguments: Mapping[str, object], environ: Mapping[str, str]) -
 
 
 def warn_of_unknown_artifacts(settings: Settings, *, sure: bool) -> None:
-    """Until the user's code has had its turn to register artifacts, only a near miss is surely a typo."""
+    """While the user's code may still register artifacts, we are not `sure`, and warn only of likely typos."""
     for name in registry.unknown(settings.artifacts):
         hint = did_you_mean(name, registry.artifacts, cutoff=0.5 if sure else 0.85)
         if hint or sure:
@@ -40,127 +51,159 @@ def warn_of_unknown_artifacts(settings: Settings, *, sure: bool) -> None:
 
 
 def start_from_environment() -> None:
-    global _environment_was_read
-    with _lock:
-        if not _environment_was_read:
-            _environment_was_read = True
+    with _session.lock:
+        if not _session.environment_was_read:
+            _session.environment_was_read = True
             start(load_settings({}, os.environ))
 
 
 def start(settings: Settings) -> None:
-    global _main, _settings, _began_here, _environment_was_read
-    with _lock:
+    with _session.lock:
         stop(quietly=True)
-        _environment_was_read = True
-        _settings = settings
-        rank = launch.launcher_rank()
-        if set(settings.artifacts) - {"help"} and (rank is None or settings.records_rank(rank)):
-            run, _began_here = (settings.run, False) if settings.run else launch.shared_run_id()
-            _main = Recording(settings, run, find_exporters(settings.export))
-            _main.runs = launch.shared_dir(run, settings.dir)
-            _main.find_run = None if settings.run else _launched_run
-            _main.on_open = _stop_when_a_worker_ends
-            hub.add(_main)
+        _session.environment_was_read = True
+        _session.settings = settings
+        if set(settings.artifacts) - {"help"}:
+            _session.recording = _new_recording(settings)
+            dispatcher.add(_session.recording)
             warn_of_unknown_artifacts(settings, sure=False)
         sync_probes()
 
 
-def _launched_run() -> str | None:
-    """A worker that `elastic_launch` starts from a function gets its variables after it has imported torch."""
-    if launch.is_split_by_node() and os.environ.get("LOCAL_RANK") == "0":
-        warn(
-            "each node records a run of its own, since a static rendezvous does not tell one launch from the next. "
-            "For one run, give all nodes the same new GRAPHLOG_RUN, or use --rdzv-backend=c10d"
-        )
-    run = launch.launched_run_id()
-    if not run and _began_here and launch.launcher_rank() == 1:
-        warn("each rank records a run of its own, since the launcher is unknown. For one run, set GRAPHLOG_RUN")
-    return run
+def _new_recording(settings: Settings) -> Recording:
+    run, _session.run_began_here = (settings.run, False) if settings.run else launchers.shared_run_id()
+    recording = Recording(settings, run, find_exporters(settings.export))
+    recording.runs_folder = launchers.shared_dir(run, settings.dir)
+    recording.before_open, recording.on_open = _decide_run_and_rank, _stop_when_a_worker_ends
+    if "json" in settings.export and (settings.run or _session.run_began_here):
+        point_latest_at_new_run(recording.folder)
+    return recording
+
+
+def _decide_run_and_rank(recording: Recording) -> bool:
+    """Returns whether this rank records.
+
+    It is called at the first event, because a worker may get its variables and its process group after it has imported
+    torch.
+    """
+    if not recording.settings.records_rank(launchers.rank()):
+        _session.run_began_here = False
+        if recording in dispatcher.recordings:
+            dispatcher.remove(recording)
+        sync_probes()
+        return False
+    if not recording.settings.run:
+        run_checks.warn_if_ranks_may_be_apart(recording.settings, _session.run_began_here)
+        if launched := launchers.launched_run_id():
+            recording.run = launched
+            if _session.run_began_here and not _session.has_recorded and "json" in recording.settings.export:
+                run_checks.warn_if_the_id_misleads(recording.folder)
+    _session.has_recorded = True
+    return True
 
 
 def stop(*, quietly: bool = False) -> None:
-    global _main, _settings
-    with _lock:
-        recording, settings, _main, _settings = _main, _settings, None, Settings()
-        if recording:
-            hub.remove(recording)
+    with _session.lock:
+        read_graphs_again()
+        recording, settings = _session.recording, _session.settings
+        _session.recording, _session.settings = None, Settings()
+        if recording and recording in dispatcher.recordings:
+            dispatcher.remove(recording)
         sync_probes()
-    if "help" in settings.artifacts:  # last, so that the list has the user's own artifacts
+    if "help" in settings.artifacts:  # printed at the end, so that the list has the user's own artifacts
         with signals.suppress(Exception):
             write_stderr(registry.help_text())
     if recording:
-        is_agent = torchrun.is_agent()  # the artifacts are registered, and the events recorded, in its workers
-        warn_of_unknown_artifacts(settings, sure=not is_agent)
-        recording.close()
-        if _began_here:
-            launch.forget_run()
-        if recording.counts:
-            say(_closing_line(recording))
-        elif _began_here and not quietly and not os.path.exists(recording.folder) and not is_agent:
-            which = "" if launch.launcher_rank() is None else f" on rank {launch.launcher_rank()}"
-            say(f"0 events: nothing was recorded{which}, so no log was written")
+        _close(recording, quietly)
+
+
+def _close(recording: Recording, quietly: bool) -> None:
+    is_agent = torchrun.is_agent()  # then it is the workers that register artifacts and record events
+    warn_of_unknown_artifacts(recording.settings, sure=not is_agent)
+    recording.close()
+    if _session.run_began_here:
+        launchers.forget_run()
+    if recording.counts:
+        say(_closing_line(recording))
+    elif _session.run_began_here and not quietly and not os.path.exists(recording.folder) and not is_agent:
+        rank = launchers.launcher_rank()
+        if rank is not None and not recording.settings.records_rank(rank):
+            return
+        which = "" if rank is None else f" on rank {rank}"
+        say(f"0 events: nothing was recorded{which}, so no log was written")
 
 
 def _closing_line(recording: Recording) -> str:
     total = sum(recording.counts.values())
-    own_words = {outlet.name: outlet.outcome for outlet in recording.outlets if outlet.outcome}
-    places = [f"{total - o.dropped:,} events written to {o.destination}" for o in recording.outlets if not o.outcome]
-    dropped = [f"{count:,} dropped by {by}" for by, count in recording.dropped_by.items() if by not in own_words]
-    return "; ".join([*places, *dropped, *own_words.values()])
+    outcomes = {runner.name: runner.outcome for runner in recording.runners if runner.outcome}
+    written = [f"{total - r.dropped:,} events written to {r.destination}" for r in recording.runners if not r.outcome]
+    dropped = [f"{count:,} dropped by {by}" for by, count in recording.dropped_by.items() if by not in outcomes]
+    return "; ".join([*written, *dropped, *outcomes.values()])
 
 
 def add(recording: Recording) -> None:
-    with _lock:
-        hub.add(recording)
+    with _session.lock:
+        dispatcher.add(recording)
         sync_probes()
 
 
 def remove(recording: Recording) -> None:
-    with _lock:
-        hub.remove(recording)
-        sync_probes()
+    with _session.lock:
+        try:
+            read_graphs_again()
+        finally:
+            dispatcher.remove(recording)
+            sync_probes()
     recording.close()
 
 
+def read_graphs_again() -> None:
+    """A graph may have been changed since it was traced, and the log must have what it ends up with."""
+    if table := sys.modules.get("graphlog.probes.table"):
+        table.read_graphs_again()
+
+
 def request_repair(change: int) -> None:
-    global _repair_requests
-    with _lock:
-        _repair_requests += change
+    with _session.lock:
+        if change < 0:
+            read_graphs_again()
+        _session.repairing_blocks += change
         sync_probes()
 
 
 def is_repairing() -> bool:
-    return _settings.repair or _repair_requests > 0
+    return _session.settings.repair or _session.repairing_blocks > 0
 
 
 def torch_is_ready() -> None:
     """Called from within `import torch`, once the parts that the probes need exist."""
-    global _torch_ready
-    _torch_ready = True
+    _session.torch_is_ready = True
     sync_probes()
 
 
 def sync_probes() -> None:
     """Attaches the probes that are wanted now and detaches the rest."""
-    wanted = {*hub.enabled, *(["repair"] if is_repairing() else [])}
+    switches = {"repair": is_repairing(), "bypass caches": _session.settings.fresh}
+    wanted = {*dispatcher.enabled, *(word for word, is_on in switches.items() if is_on)}
     if not wanted:
-        imports.cancel("torch", torch_is_ready)
-        if "graphlog.probes" not in sys.modules:
-            return imports.withdraw()
-    elif "torch" not in sys.modules:  # torch's own hook can be turned off
-        return imports.when_imported("torch", torch_is_ready)
-    elif not _torch_ready and imports.is_loading("torch"):
+        import_hook.cancel("torch", torch_is_ready)
+        if "graphlog.probes.table" not in sys.modules:
+            return import_hook.withdraw()
+    elif "torch" not in sys.modules:  # torch would call `autoload` by itself, but the user can turn that off
+        return import_hook.when_imported("torch", torch_is_ready)
+    elif not _session.torch_is_ready and import_hook.is_loading("torch"):
         return
     try:
         from graphlog import probes
 
-        with _lock:
+        with _session.lock:
             probes.sync(wanted)
     except Exception as error:
-        signals.pass_on(error)
-        hub.report_fault("probes", f"could not attach to torch, so its work is not recorded: {describe(error)}")
+        signals.reraise_if_interrupt(error)
+        dispatcher.report_fault("probes", f"could not attach to torch, so its work is not recorded: {describe(error)}")
+        if configuration.is_debugging():
+            raise
     if not wanted:
-        imports.withdraw()
+        import_hook.withdraw()
 
 
 def _stop_when_a_worker_ends() -> None:
@@ -173,10 +216,8 @@ def _stop_when_a_worker_ends() -> None:
 
 
 def _after_fork() -> None:
-    global _lock, _began_here
-    _lock, _began_here = threading.RLock(), False
-    spans.ids.reseed()
-    for recording in hub.recordings:
+    _session.lock, _session.run_began_here = threading.RLock(), False
+    for recording in dispatcher.recordings:
         recording.reset()
 
 

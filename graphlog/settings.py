@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from graphlog import signals
-from graphlog.notices import did_you_mean
+from graphlog.runtime import signals
+from graphlog.runtime.stderr import did_you_mean
 
 MAX_FILE_BYTES = 64 * 1024
 MAX_NESTING = 32
@@ -103,12 +103,22 @@ class Settings:
     max_size: int = _setting(2 * 2**30, _size)
     otel_level: str = _setting("full", _otel_level)
     repair: bool = _setting(False, _flag)
+    fresh: bool = _setting(False, _flag)
+    span_exporter: Any = None  # an OpenTelemetry SpanExporter. It is an object, so only an argument can give it.
+
+    def for_the_log(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in _PARSERS}
 
     def records_rank(self, rank: int) -> bool:
         return not self.ranks or any(first <= rank <= last for first, last in self.ranks)
 
 
-_PARSERS: dict[str, Callable[[object], Any]] = {f.name: f.metadata["parse"] for f in fields(Settings)}
+_PARSERS: dict[str, Callable[[object], Any]] = {f.name: f.metadata["parse"] for f in fields(Settings) if f.metadata}
+
+
+def is_debugging() -> bool:
+    """Whether GRAPHLOG_DEBUG asks that a probe's fault be raised, for graphlog's developers."""
+    return os.environ.get("GRAPHLOG_DEBUG", "").strip().lower() in _YES
 
 
 def variable(name: str) -> str:
@@ -119,18 +129,20 @@ def load(arguments: Mapping[str, object], environ: Mapping[str, str]) -> tuple[S
     """Returns the settings, and a message for each one that could not be used. Never raises on bad input."""
     problems: list[str] = []
     given: list[tuple[str, str, object]] = []  # name, where it was set, value; later ones win
-    if path := arguments.get("config") or environ.get("GRAPHLOG_CONFIG", "").strip():
+    arguments = dict(arguments)
+    span_exporter = arguments.pop("span_exporter", None)
+    if path := arguments.pop("config", None) or environ.get("GRAPHLOG_CONFIG", "").strip():
         try:
             table = _read_toml(_folder(path))
             given += [(key.strip().lower().replace("-", "_"), f"{key} in {path}", v) for key, v in table.items()]
         except (OSError, ValueError) as error:
-            signals.pass_on(error)
+            signals.reraise_if_interrupt(error)
             problems.append(f"settings file {path} is ignored: {getattr(error, 'strerror', None) or error}")
     for name in _PARSERS:
         value = environ.get(variable(name))
         if value is not None and (value.strip() or name == "artifacts"):
             given.append((name, variable(name), value))
-    given += [(name, name, value) for name, value in arguments.items() if value is not None and name != "config"]
+    given += [(name, name, value) for name, value in arguments.items() if value is not None]
 
     values = {}
     for name, where, raw in given:
@@ -141,6 +153,8 @@ def load(arguments: Mapping[str, object], environ: Mapping[str, str]) -> tuple[S
             values[name] = _PARSERS[name](raw)
         except ValueError as error:
             problems.append(f"{where} is ignored: {error}, got {raw!r:.80}")
+    if span_exporter is not None:
+        values |= {"span_exporter": span_exporter, "export": _names([*values.get("export", Settings.export), "otel"])}
     return Settings(**values), problems
 
 

@@ -12,12 +12,17 @@ from pathlib import Path
 from graphlog.cli import main
 
 ROOT = Path(__file__).resolve().parent.parent
-FORWARD = "Model.forward" if sys.version_info >= (3, 11) else "forward"  # older code objects have no qualified name
+FORWARD = "Model.forward"
+
+
+def with_startup(python_path):
+    return os.pathsep.join(filter(None, [python_path, str(ROOT / "tests/startup")]))
 
 
 def python(folder, *args, timeout=300, **env):
     """Runs Python in `folder`. Keyword arguments are environment variables."""
     env = {**os.environ, "PYTHONWARNINGS": "ignore", **{name: str(value) for name, value in env.items()}}
+    env["PYTHONPATH"] = with_startup(env.get("PYTHONPATH"))
     command = [sys.executable, *map(str, args)]
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=timeout, check=False)
 

@@ -11,9 +11,10 @@ from typing import Any
 
 from structlog.dev import Column, ConsoleRenderer, KeyValueColumnFormatter
 
-from graphlog.events import KINDS, Event
-from graphlog.exporting import RunInfo
-from graphlog.notices import printable, write_stderr
+from graphlog import RunInfo
+from graphlog.format.events import KINDS, Event
+from graphlog.runtime.stderr import printable, write_stderr
+from graphlog.runtime.terminal import wants_colour
 
 _DIM, _BOLD, _RED, _CYAN, _RESET = "\x1b[2m", "\x1b[1m", "\x1b[31m", "\x1b[36m", "\x1b[0m"
 _ENVELOPE = frozenset({"v", "ts", "artifact", "run", "rank", "pid", "trace_id", "span_id", "parent_span_id"})
@@ -36,7 +37,7 @@ class ConsoleExporter:
     destination = "the console"
 
     def __init__(self, info: RunInfo) -> None:
-        colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        colour = wants_colour(sys.stderr)
 
         def column(key: str, style: str, width: int = 0, key_style: str | None = None) -> Column:
             style, reset = (style, _RESET) if colour else ("", "")

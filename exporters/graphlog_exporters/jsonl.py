@@ -1,4 +1,4 @@
-"""JSON Lines: one file per process, and one unbuffered write per call, so that a kill loses nothing."""
+"""JSON Lines, in one file for each process. Writes are not buffered, so a process that is killed loses nothing."""
 
 from __future__ import annotations
 
@@ -11,104 +11,115 @@ from collections.abc import Sequence
 
 import msgspec
 
-from graphlog import signals
-from graphlog.encoding import events_in
-from graphlog.events import ENVELOPE, Event
-from graphlog.exporting import LineExporter, RunInfo
-from graphlog.notices import warn
+from graphlog import RunInfo
+from graphlog.format.events import ENVELOPE, Event
+from graphlog.format.sanitize import sanitize
+from graphlog.runtime import signals
+from graphlog.runtime.run_folder import point_latest_at_new_run
+from graphlog.runtime.stderr import warn
+
+_encoder = msgspec.json.Encoder()
 
 
-class JsonLinesExporter(LineExporter):
+def _encode(events: Sequence[Event]) -> bytes:
+    try:
+        return _encoder.encode_lines(events)
+    except UnicodeEncodeError:  # a node's name is not sanitized, and a program can put a lone surrogate there
+        return _encoder.encode_lines([{name: sanitize(value) for name, value in event.items()} for event in events])
+
+
+class JsonLinesExporter:
     inline = True
 
     def __init__(self, info: RunInfo) -> None:
         self.dropped = 0
-        self._cap = info.settings.max_size or sys.maxsize
-        self.size = 0
-        self.safe_size = 0  # up to which lines need no second look: the cap, from the first line to a stop
+        self.outcome = ""
+        self._max_size = info.settings.max_size or sys.maxsize
+        self._size = 0
         self._stopped = False
-        self._root: Event = {}
+        self._first_event: Event = {}
         os.makedirs(info.folder, exist_ok=True)
-        self.file, self._path = _create(info)
-        self._identity = os.fstat(self.file)
-        _link_latest(info.folder)
+        self._file, self._path = _create(info)
+        self._identity = os.fstat(self._file)
+        point_latest_at_new_run(info.folder)
         self.destination = self._path
         with signals.suppress(OSError):
             self.destination = self._path.removeprefix(os.getcwd() + os.sep)
 
     def export(self, events: Sequence[Event]) -> None:
-        self.export_lines(msgspec.json.Encoder().encode_lines(events), len(events))
-
-    def export_lines(self, data: bytes, count: int) -> None:
-        if self.file >= 0 and not self._is_the_log(self.file):
+        self._first_event = self._first_event or events[0]
+        # Checking before every node would take a tenth of our time, and jobs do not close descriptors during a trace.
+        if "node" not in events[0] and self._file >= 0 and not self._is_the_log(self._file):
             self._reopen()
-        self.append(data, count)
+        data = _encode(events)
+        if not self._stopped and self._size + len(data) <= self._max_size:
+            self._write(data, len(events))
+        else:
+            for event in events:
+                self._export_near_the_limit(event)
+
+    def _export_near_the_limit(self, event: Event) -> None:
+        """The first and the last line are always written, because they say what is missing."""
+        line = _encode([event])
+        fits = not self._stopped and self._size + len(line) <= self._max_size
+        if fits or event["event"] in ("run.started", "run.finished"):
+            return self._write(line, 1)
+        self.dropped += 1
+        if not self._stopped:
+            self._stopped = True
+            limit = f"GRAPHLOG_MAX_SIZE ({self._max_size:,} bytes)"
+            message = f"the log reached {limit}; later events are dropped and counted"
+            warn(f"{self.destination}: {message}")
+            shared = {k: v for k, v in self._first_event.items() if k in (*ENVELOPE, "trace_id", "span_id")}
+            capped = shared | {"ts": event["ts"], "event": "log.capped", "message": message}
+            self._write(_encoder.encode_lines([capped]), 0)
+
+    def _write(self, data: bytes, event_count: int) -> None:
+        written = 0
+        try:
+            while written < len(data):
+                written += os.write(self._file, data[written:])
+            self._size += written
+        except OSError as error:
+            signals.reraise_if_interrupt(error)
+            self.dropped += event_count
+            with signals.suppress(OSError):
+                if written:  # take back the part of a line that did fit
+                    os.ftruncate(self._file, os.fstat(self._file).st_size - written)
+            self._stop(error.strerror)
 
     def _is_the_log(self, file: int | str) -> bool:
-        """A job may close all its descriptors, as a daemon does. Our number then goes to a file of its own."""
+        """A job may close all its descriptors, as a daemon does. One of its own files then gets our number."""
         try:
             return os.path.samestat(os.stat(file), self._identity)
         except OSError as error:
-            signals.pass_on(error)
+            signals.reraise_if_interrupt(error)
             return False
 
     def _reopen(self) -> None:
-        self.file = -1
+        self._file = -1
         with signals.suppress(OSError):
             if self._is_the_log(self._path):
-                self.file = _open(self._path)
-        if self.file < 0:
+                self._file = _open(self._path)
+        if self._file < 0:
             self._stop("the job closed it, and it cannot be opened again")
 
     def _stop(self, cause: str | None) -> None:
-        self._stopped, self.safe_size = True, 0
+        self._stopped = True
         warn(f"cannot write {self.destination}: {cause}; later events are dropped", key=self.destination)
 
-    def append(self, data: bytes, count: int, done: int = 0, *, checked: bool = False) -> None:
-        length = len(data)
-        if self.size + length > self.safe_size and not (checked or done):
-            return self._export_near_a_limit(data)
-        try:
-            while done < length:
-                done += os.write(self.file, data[done:])
-            self.size += length
-        except OSError as error:
-            signals.pass_on(error)
-            self.dropped += count
-            with signals.suppress(OSError):
-                if done:  # leave no torn line behind
-                    os.ftruncate(self.file, os.fstat(self.file).st_size - done)
-            self._stop(error.strerror)
-
-    def _export_near_a_limit(self, data: bytes) -> None:
-        for line, event in zip(data.splitlines(keepends=True), events_in(data), strict=True):
-            if not self._root:
-                self._root, self.safe_size = event, self._cap
-            is_edge = event["event"] in ("run.started", "run.finished")  # these say what is missing, so they pass
-            if is_edge or (not self._stopped and self.size + len(line) <= self._cap):
-                self.append(line, 1, checked=True)
-                continue
-            self.dropped += 1
-            if not self._stopped:
-                self._stop_at_the_cap(event["ts"])
-
-    def _stop_at_the_cap(self, when: int) -> None:
-        self._stopped, self.safe_size = True, 0
-        message = f"the log reached GRAPHLOG_MAX_SIZE ({self._cap:,} bytes); later events are dropped and counted"
-        warn(f"{self.destination}: {message}")
-        shared = {k: v for k, v in self._root.items() if k in (*ENVELOPE, "trace_id", "span_id")}
-        note = shared | {"ts": when, "event": "log.capped", "message": message}
-        self.append(msgspec.json.encode(note) + b"\n", 0, checked=True)
-
     def close(self) -> None:
-        """A signal handler may call this in the middle of a write, and then open a file that gets the same number."""
-        file, self.file, self._stopped, self.safe_size = self.file, -1, True, 0
+        # Forget the descriptor first. A signal handler may call this in the middle of a write, and then reuse it.
+        file, self._file, self._stopped = self._file, -1, True
         if file >= 0 and self._is_the_log(file):
             os.close(file)
+            if not self._is_the_log(self._path) or os.path.getsize(self._path) < self._size:
+                warn(f"{self.destination} was deleted, moved or replaced during the job")
+                self.outcome = f"the events of this process are not all in {self.destination}"
 
 
 def _open(path: str, flags: int = 0) -> int:
-    """Never under the number of a standard stream that is closed, since C code would print into the log."""
+    """Avoids the number of a standard stream that the job has closed, since C code would print into the log."""
     with contextlib.ExitStack() as too_low:
         file = os.open(path, flags | os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0), 0o666)
         while file <= 2:
@@ -118,23 +129,10 @@ def _open(path: str, flags: int = 0) -> int:
 
 
 def _create(info: RunInfo) -> tuple[int, str]:
-    """A file that no other process has: process ids repeat across hosts, containers and restarts."""
+    """Creates a file that no other process has. Process ids repeat across hosts, containers and restarts."""
     stem = os.path.join(info.folder, f"rank{info.rank}-{re.sub(r'[^A-Za-z0-9.-]', '_', info.host)[:64]}-{info.pid}")
     for attempt in itertools.count():
         path = f"{stem}-{attempt}.jsonl" if attempt else f"{stem}.jsonl"
         with contextlib.suppress(FileExistsError):
             return _open(path, os.O_CREAT | os.O_EXCL), path
     raise AssertionError("unreachable")
-
-
-def _link_latest(folder: str) -> None:
-    """Where links are not to be had, the commands still find the newest run by its files' times."""
-    runs, name = os.path.split(folder)
-    scratch = os.path.join(runs, f".latest-{os.urandom(6).hex()}")
-    try:
-        os.symlink(name, scratch)
-        os.replace(scratch, os.path.join(runs, "latest"))
-    except OSError as error:
-        with signals.suppress(OSError):
-            os.unlink(scratch)
-        signals.pass_on(error)

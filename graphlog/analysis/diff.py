@@ -1,28 +1,32 @@
-"""What differs between two runs or ranks. Nodes are known by source line, module and op, never by name or number."""
+"""What differs between two runs or ranks. Nodes are matched by source line, module and op, not by name or number."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from graphlog.analysis import wording
-from graphlog.analysis.coverage import Coverage
-from graphlog.analysis.model import COMPUTING, Graph, Node, Unit, units
-from graphlog.analysis.reader import Log
-from graphlog.analysis.rules.passes import describe_aspects
-from graphlog.attributions import Located, sources_of
-from graphlog.events import Event, verdict_of
+from graphlog.analysis.check.coverage import Coverage
+from graphlog.analysis.check.process_log import hidden_by
+from graphlog.analysis.check.rules.passes import describe_aspects
+from graphlog.format.attributions import COMPUTING, Located, is_generated_file, sources_of
+from graphlog.format.events import Event, verdict_of
+from graphlog.logs.cache_entries import records_passes
+from graphlog.logs.compiles import stream_compiles
+from graphlog.logs.model import Compile, Graph, Node
+from graphlog.logs.read_event import ReadEvent
+from graphlog.logs.reader import Log
+from graphlog.runtime.errors import GraphlogError
 
-_INDUCTORS = frozenset({"inductor", "post_grad", "user"})  # a watched pass may be one of its custom ones
-_GENERATED = ("<eval_with_key>", "fx_generated_")
+_INDUCTOR_STAGES = frozenset({"inductor", "post_grad", "user"})  # a watched pass may be one of its custom ones
 _MISSED = {"no_forward_match": "no donor", "gradient_accumulation": "taken for accumulation"}
 
 
-class Spot(NamedTuple):
+class Location(NamedTuple):
     file: str
     line: int
     stage: str
@@ -30,7 +34,7 @@ class Spot(NamedTuple):
     op: str
 
 
-class Scope(NamedTuple):
+class Comparable(NamedTuple):
     """What both sides saw, and so can be compared."""
 
     hits: frozenset[tuple[str | None, str]]  # compile id and cache, on either side
@@ -39,42 +43,44 @@ class Scope(NamedTuple):
     def covers(self, compile_id: str | None, stage: str, in_pass: bool) -> bool:
         if in_pass and not self.passes:
             return False
+        if (compile_id, "dynamo") in self.hits:
+            return False
         if (compile_id, "aot_autograd") in self.hits:
             return stage == "dynamo"
-        return stage not in _INDUCTORS or (compile_id, "fx_graph") not in self.hits
+        return stage not in _INDUCTOR_STAGES or (compile_id, "fx_graph") not in self.hits
 
 
 @dataclass
 class Side:
-    """One rank of one run, as counts: its size follows the program's source, not the log."""
+    """One rank of one run, as counts, so that its size depends on the program's source and not on the log."""
 
-    facts: dict[Spot, Counter[str]] = field(default_factory=dict)
+    name: str
+    rank: int
+    states: dict[Location, Counter[str]] = field(default_factory=dict)  # nodes by their description
     texts: dict[tuple[str, int], str] = field(default_factory=dict)
-    coverage: Coverage = field(default_factory=Coverage)
     torch: str = ""
-    seen_whole: bool = False  # some graph of a compile that no cache served
+    has_uncached_graph: bool = False
 
-    def add(self, unit: Unit, scope: Scope) -> None:
-        self.coverage.add(unit)
-        for event in unit.context:
-            self.torch = event["versions"].get("torch", "") if event["event"] == "run.started" else self.torch
-        self.texts.update({_portable(*where): text for where, text in unit.sources.items()})
-        for graph in unit.graphs.values():
-            stage = _stage_of(unit, graph)
+    def add(self, compile: Compile, comparable: Comparable) -> None:
+        for event in compile.events("run.started"):
+            self.torch = event["versions"].get("torch", "")
+        self.texts.update({_portable(*where): text for where, text in compile.sources.items()})
+        for graph in compile.graphs.values():
+            stage = _stage_of(graph)
             for node in graph.nodes.values():
-                if stage and scope.covers(graph.compile_id, stage, False) and (fact := _as_traced(node, stage)):
-                    self.facts.setdefault(fact[0], Counter())[fact[1]] += 1
-                    self.seen_whole |= (graph.compile_id, "aot_autograd") not in scope.hits
+                if stage and comparable.covers(graph.compile_id, stage, False) and (fact := _as_traced(node, stage)):
+                    self.states.setdefault(fact[0], Counter())[fact[1]] += 1
+                    self.has_uncached_graph |= (graph.compile_id, "aot_autograd") not in comparable.hits
                 for event in node.changes:
-                    if (fact := _in_pass(event)) and scope.covers(graph.compile_id, event["compile_stage"], True):
-                        self.facts.setdefault(fact[0], Counter())[fact[1]] += 1
-                        self.seen_whole |= event["compile_stage"] != "dynamo"
+                    if (fact := _in_pass(event)) and comparable.covers(graph.compile_id, event["compile_stage"], True):
+                        self.states.setdefault(fact[0], Counter())[fact[1]] += 1
+                        self.has_uncached_graph |= event["compile_stage"] != "dynamo"
 
 
 @lru_cache(maxsize=4096)
 def _portable(file: str, line: int) -> tuple[str, int]:
-    """The same on another machine and under another torch, whose own lines move."""
-    if not file or any(mark in file for mark in _GENERATED):
+    """A file and line that stay the same on another machine. Lines in torch change with its version, so become 0."""
+    if not file or is_generated_file(file):
         return "", 0
     *outside, inside = re.split(r"(?:site|dist)-packages/", file.replace("\\", "/"))
     if not outside:
@@ -82,45 +88,45 @@ def _portable(file: str, line: int) -> tuple[str, int]:
     return inside, 0 if inside.startswith("torch/") else line
 
 
-def _spot(stage: str, target: str, *places: Located) -> Spot:
-    lined = next((place for place in places if _portable(place.get("file", ""), 0)[0]), {})
+def _location(stage: str, target: str, *places: Located) -> Location:
+    with_line = next((place for place in places if _portable(place.get("file", ""), 0)[0]), {})
     module = next((place["module"] for place in places if "module" in place), "")
     op = re.sub(r"(?<=subgraph)_\d+|(?<=submod)_\d+|0x[0-9a-f]+", "", target)
-    return Spot(*_portable(lined.get("file", ""), lined.get("line", 0)), stage, module, op)
+    return Location(*_portable(with_line.get("file", ""), with_line.get("line", 0)), stage, module, op)
 
 
-def _stage_of(unit: Unit, graph: Graph) -> str | None:
-    """None for a trace that was thrown away or only read from."""
+def _stage_of(graph: Graph) -> str | None:
+    """None for a trace that PyTorch discarded or only inspected."""
     if graph.purpose.startswith("dynamo"):
         return "dynamo" if graph.finished and "error" not in graph.finished else None
     if graph.purpose == "compiled_autograd":
         return graph.purpose
-    root = unit.graphs.get(graph.root or "")
-    return root.purpose if root and root.purpose != "pattern" else None
+    root = graph.root_graph
+    return root.purpose if root and not root.is_pattern else None
 
 
 def _labels(place: Located) -> str:
     return wording.labels(dict(sorted(place.get("custom", {}).items()))) or "no label"
 
 
-def _as_traced(node: Node, stage: str) -> tuple[Spot, str] | None:
-    now, copy = node.now, node.verdict or {}
-    if now["artifact"] == "passes" or now.get("op") not in COMPUTING or copy.get("dead"):
+def _as_traced(node: Node, stage: str) -> tuple[Location, str] | None:
+    traced, copy = node.traced, node.verdict
+    if traced["artifact"] == "passes" or traced.get("op") not in COMPUTING or node.is_dead:
         return None
-    backward = "role" in now or copy.get("tag") == "is_backward"
-    state = _labels(now)
-    if now.get("role") == "accumulation":  # it has the line of whatever was traced last
-        return _spot(f"{stage} backward", now["target"]), "gradient accumulation"
+    backward = node.is_backward or traced.get("role") == "inner_backward"
+    state = _labels(traced)
+    if traced.get("role") == "accumulation":  # it has the line of whatever was traced last
+        return _location(f"{stage} backward", traced["target"]), "gradient accumulation"
     if copy and (missed := _MISSED.get(verdict_of(copy) or "")):
         state += f", {missed}"
-    owner = now.get("owner") or now
-    if owner.get("module") != now.get("module"):
-        state += f", in {now.get('module') or 'no module'}"
-    return _spot(f"{stage} backward" if backward else stage, now["target"], owner, now), state
+    owner = traced.get("owner") or traced
+    if owner.get("module") != traced.get("module"):
+        state += f", in {traced.get('module') or 'no module'}"
+    return _location(f"{stage} backward" if backward else stage, traced["target"], owner, traced), state
 
 
-def _in_pass(event: Event) -> tuple[Spot, str] | None:
-    """Only what a pass did to attribution or to the set of ops. Passes are named, their order is not."""
+def _in_pass(event: Event) -> tuple[Location, str] | None:
+    """Describes what a pass did to attribution or to the set of ops. The order of passes is not compared."""
     name = event["event"]
     if name == "node.lowered" or (name == "meta.changed" and event["fields"] == ["name"]):
         return None
@@ -134,43 +140,121 @@ def _in_pass(event: Event) -> tuple[Spot, str] | None:
         state += f" with no {describe_aspects(event['lost'])}"
     elif name != "node.erased" and not verb.startswith("put"):
         state += f" with {_labels(event)}"
-    return _spot(event["compile_stage"], event["target"], event, *sources_of(event)), state
-
-
-def survey(*logs: tuple[Log, Collection[int] | None]) -> tuple[Scope, list[str]]:
-    """A first, quick pass over each log and its chosen ranks, and a sentence for each thing that cannot be compared."""
-    hits, followed = set(), set()
-    for log, ranks in logs:
-        events = log.events(containing='"cache.hit"')
-        hits |= {
-            (e.get("compile_id"), e["cache"]) for e in events if "cache" in e and (not ranks or e["rank"] in ranks)
-        }
-        followed.add(any(e["artifact"] == "passes" for e in log.events(containing='"pass.ran"')))
-    remarks = ["not compared: passes, which only one side recorded"] if len(followed) > 1 else []
-    return Scope(frozenset(hits), followed == {True}), remarks
-
-
-def read(log: Log, scope: Scope, ranks: Collection[int] | None) -> dict[int, Side]:
-    sides: dict[int, Side] = {}
-    for unit in units(event for event in log.events() if not ranks or event["rank"] in ranks):
-        (sides.get(unit.process.rank) or sides.setdefault(unit.process.rank, Side())).add(unit, scope)
-    return dict(sorted(sides.items()))
+    return _location(event["compile_stage"], event["target"], event, *sources_of(event)), state
 
 
 class Difference(NamedTuple):
-    spot: Spot
-    left: tuple[tuple[str, int], ...]  # the nodes that only this side has, by what is said of them
+    location: Location
+    left: tuple[tuple[str, int], ...]  # the nodes that only this side has, by their description
     right: tuple[tuple[str, int], ...]
 
     def data(self) -> dict[str, Any]:
-        spot = self.spot._asdict() | {"file": self.spot.file or None, "line": self.spot.line or None}
-        return spot | {"left": dict(self.left), "right": dict(self.right)}
+        location = self.location._asdict() | {"file": self.location.file or None, "line": self.location.line or None}
+        return location | {"left": dict(self.left), "right": dict(self.right)}
 
 
-def differences(left: Side, right: Side) -> Iterator[Difference]:
+def _differences(left: Side, right: Side) -> Iterator[Difference]:
     nothing: Counter[str] = Counter()
-    order = {stage: place for place, stage in enumerate(dict.fromkeys(s.stage for s in (*left.facts, *right.facts)))}
-    for spot in sorted({*left.facts, *right.facts}, key=lambda s: (not s.file, s.file, s.line, order[s.stage], s)):
-        ours, theirs = left.facts.get(spot, nothing), right.facts.get(spot, nothing)
+    order = {stage: place for place, stage in enumerate(dict.fromkeys(s.stage for s in (*left.states, *right.states)))}
+    for location in sorted(
+        {*left.states, *right.states}, key=lambda s: (not s.file, s.file, s.line, order[s.stage], s)
+    ):
+        ours, theirs = left.states.get(location, nothing), right.states.get(location, nothing)
         if ours != theirs:
-            yield Difference(spot, tuple(sorted((ours - theirs).items())), tuple(sorted((theirs - ours).items())))
+            yield Difference(location, tuple(sorted((ours - theirs).items())), tuple(sorted((theirs - ours).items())))
+
+
+RankPairs = list[tuple[Side, Side]]
+
+
+@dataclass
+class Comparison:
+    pairs: dict[tuple[Difference, ...], RankPairs]  # grouped by how they differ
+    unmatched_ranks: list[int]
+    caveats: list[str]
+    has_cache_hits: bool
+    gaps: list[str]  # the parts of either side that were not seen, each with its remedy
+
+    def compared(self) -> RankPairs:
+        return [pair for pairs in self.pairs.values() for pair in pairs]
+
+    def differs(self) -> bool:
+        return any(self.pairs) or bool(self.unmatched_ranks)
+
+    def why_nothing(self) -> str | None:
+        """Why there was nothing to compare; None if there was something."""
+        if self.differs() or any(a.has_uncached_graph and b.has_uncached_graph for a, b in self.compared()):
+            return None
+        return "a cache hit hid every compile" if self.has_cache_hits else "nothing was traced"
+
+    def data(self) -> dict[str, Any]:
+        found = []
+        for differences, pairs in self.pairs.items():
+            ranks = {"left_ranks": sorted({a.rank for a, _ in pairs}), "right_ranks": [b.rank for _, b in pairs]}
+            found += [difference.data() | ranks for difference in differences]
+        unseen = {"caveats": self.caveats, "gaps": self.gaps}
+        return {"differences": found, "unmatched_ranks": self.unmatched_ranks, **unseen}
+
+
+def compare(runs: Sequence[tuple[str, Log]], ranks: tuple[int, int] | None = None) -> Comparison:
+    """`runs` has two named logs, or one whose ranks are compared with its lowest. `ranks` picks one for each side."""
+    (left_name, left_log), (right_name, right_log) = runs[0], runs[-1]
+    left_rank, right_rank = ranks or (None, None)
+    comparable, caveats = _find_comparable((left_log, left_rank), (right_log, right_rank))
+    left, right = Coverage(), Coverage()
+    lefts = rights = _read(left_name, left_log, left_rank, comparable, left)
+    coverages = [(left_name, left)]
+    if ranks or len(runs) > 1:
+        rights = _read(right_name, right_log, right_rank, comparable, right)
+        coverages.append((right_name, right))
+    # Two files of one run are a choice of ranks too.
+    chose_ranks = bool(ranks) or (left.runs().keys() == right.runs().keys() and left.ranks != right.ranks)
+    left.expects_all_ranks = right.expects_all_ranks = not chose_ranks
+    pairs, unmatched = _pair_ranks(lefts, rights, one_run=len(runs) == 1)
+    grouped: dict[tuple[Difference, ...], RankPairs] = {}
+    for pair in pairs:
+        grouped.setdefault(tuple(_differences(*pair)), []).append(pair)
+    caveats += dict.fromkeys(f"{name}: {text}" for name, coverage in coverages for text in coverage.caveats())
+    gaps = dict.fromkeys(f"{name}: {gap}" for name, coverage in coverages for gap in coverage.unseen_parts())
+    return Comparison(grouped, unmatched, caveats, bool(comparable.hits), list(gaps))
+
+
+def _find_comparable(*logs: tuple[Log, int | None]) -> tuple[Comparable, list[str]]:
+    """Makes a quick first pass over each log. Also returns a sentence for each thing that cannot be compared."""
+    hits, has_passes = set(), set()
+    for log, rank in logs:
+        recorded = any(map(records_passes, _named(log, "run.started")))
+        for hit in _named(log, "cache.hit"):
+            if rank in (None, hit["rank"]) and (cache := hidden_by(cast(ReadEvent, hit), recorded)):
+                hits.add((hit.get("compile_id"), cache))
+        has_passes.add(any(_named(log, "pass.ran")))
+    caveats = ["not compared: passes, which only one side recorded"] if len(has_passes) > 1 else []
+    return Comparable(frozenset(hits), has_passes == {True}), caveats
+
+
+def _named(log: Log, name: str) -> Iterator[Event]:
+    return (event for event in log.events(containing=f'"{name}"') if event["event"] == name)
+
+
+def _read(name: str, log: Log, only_rank: int | None, comparable: Comparable, coverage: Coverage) -> dict[int, Side]:
+    sides: dict[int, Side] = {}
+    for compile in stream_compiles(event for event in log.events() if only_rank in (None, event["rank"])):
+        rank = compile.process.rank
+        sides.setdefault(rank, Side(name, rank)).add(compile, comparable)
+        coverage.add(compile)
+    coverage.add_files(log)
+    if only_rank is not None and not sides:
+        raise GraphlogError(f"rank {only_rank} is not in {name}")
+    return dict(sorted(sides.items()))
+
+
+def _pair_ranks(lefts: dict[int, Side], rights: dict[int, Side], one_run: bool) -> tuple[RankPairs, list[int]]:
+    """The pairs to compare, and the ranks that only one side has."""
+    if one_run and lefts.keys() == rights.keys():
+        if len(lefts) < 2:
+            raise GraphlogError("there is only one rank to compare; name a second run, or two ranks with --ranks A,B")
+        lowest, *rest = lefts.values()
+        return [(lowest, side) for side in rest], []
+    if len(lefts) == len(rights) == 1:
+        return [(lefts[min(lefts)], rights[min(rights)])], []
+    return [(lefts[rank], rights[rank]) for rank in lefts if rank in rights], sorted(lefts.keys() ^ rights.keys())

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlog.analysis import lineage, wording
-from graphlog.analysis.check import Check
-from graphlog.analysis.lineage import Line
-from graphlog.analysis.model import Node, Unit
-from graphlog.analysis.rules.attribution import describe_donor, describe_leak
-from graphlog.events import Event, verdict_of
+from graphlog.analysis import pass_story, wording
+from graphlog.analysis.check.checker import Check
+from graphlog.analysis.check.rules.attribution import describe_donor, describe_leak
+from graphlog.analysis.check.rules.base import is_size_arithmetic
+from graphlog.analysis.check.rules.passes import describe_replaced
+from graphlog.analysis.pass_story import Line
+from graphlog.format.attributions import ASPECTS, COMPUTING
+from graphlog.format.events import Event, Place, verdict_of
+from graphlog.format.labels import users_labels
+from graphlog.logs import lineage
+from graphlog.logs.model import Node
 
 _SOURCES = {
     "counter": "from autograd's counter: the number of the last autograd node made",
@@ -29,37 +34,34 @@ _ROLES = {
 }
 
 
-def heading(node: Node) -> str:
-    graph = node.graph
-    where = [f"graph {graph.id}", graph.path and f"subgraph {graph.path}"]
-    where.append(f"compile {graph.compile_id}" if graph.compile_id else "")
-    return f"{node.name} = {node.now.get('target', '?')}  ({', '.join(filter(None, where))})"
+def story(node: Node) -> list[Line]:
+    """It opens with the answer, and goes on to how that came about."""
+    if not node.graph.compile.has_passes:
+        return [*_answer(node), *_tracing(node), *_copy_step(node), *_afterwards(node)]
+    past = list(pass_story.past(node))
+    tracing = [*_tracing(node), *_copy_step(node)] if node.created or node.verdict or node.other("node.renamed") else []
+    tracing = [line for line in tracing if not (past and line[0] == "traced from")]
+    return [*_answer(node), *tracing, *_afterwards(node), *pass_story.changes(node), *past, *pass_story.future(node)]
 
 
-def story(unit: Unit, node: Node) -> list[Line]:
-    if not unit.follows_passes:
-        return [*_making(unit, node), *_copying(unit, node), *_outcome(unit, node)]
-    past = list(lineage.past(unit, node))
-    traced = [*_making(unit, node), *_copying(unit, node)] if node.made or node.verdict or node.others else []
-    traced = [line for line in traced if not (past and line[0] == "traced from")]
-    return [*traced, *lineage.changes(node), *past, *lineage.future(unit, node), *_outcome(unit, node)]
-
-
-def _making(unit: Unit, node: Node) -> Iterator[Line]:
-    made, now = node.made or {}, node.now
+def _tracing(node: Node) -> Iterator[Line]:
+    created, traced = node.created or {}, node.traced
     if renamed := node.other("node.renamed"):
         use = f"reuse {renamed['reuse']}" if renamed["reuse"] else "first use"
         yield "renamed", f"it was {renamed['old_name']} in AOT backward {renamed['aot_id']} ({use})"
-    elif "seq_nr" in now:
-        yield "seq_nr", f"{now['seq_nr']}, {_SOURCES.get(made.get('source', ''), 'from a source that is unknown')}"
+    elif node.other("node.inserted"):
+        return
+    elif "seq_nr" in traced:
+        source = _SOURCES.get(created.get("source", ""), "from a source that is unknown")
+        yield "seq_nr", f"{traced['seq_nr']}, {source}"
     else:
         yield "seq_nr", "none: it was traced outside preserve_node_meta"
-    if grad_fn := now.get("grad_fn") or made.get("grad_fn"):
-        number = now.get("grad_fn_seq_nr", made.get("grad_fn_seq_nr"))
+    if grad_fn := traced.get("grad_fn") or created.get("grad_fn"):
+        number = traced.get("grad_fn_seq_nr", created.get("grad_fn_seq_nr"))
         name = grad_fn if number is None else f"{grad_fn} (number {number})"
-        yield "autograd", f"{name} {_ROLES.get(now.get('role', ''), 'was running')}"
-    if "origin_node" in made:
-        yield "traced from", f"{made['origin_node']} in {made.get('origin_graph')}"
+        yield "autograd", f"{name} {_ROLES.get(traced.get('role', ''), 'was running')}"
+    if "origin_node" in created:
+        yield "traced from", f"{created['origin_node']} in {created.get('origin_graph')}"
     if replay := node.other("meta.copied"):
         taken = ", ".join(replay["fields"]) or "nothing"
         yield "regenerated", f"by functionalization; took {taken} from {replay.get('from_node')}"
@@ -85,54 +87,107 @@ def _overwritten(copy: Event) -> Iterator[Line]:
 
 def _candidate(other: Node, node: Node) -> str:
     graph = f" in {other.graph.path or other.graph.id}" if other.graph is not node.graph else ""
-    dead = ", dead" if other.now.get("dead") else ""
-    return f"{other.name}{graph} ({wording.place(other.made or other.now)}{dead})"
+    dead = ", dead" if other.traced.get("dead") else ""
+    return f"{other.name}{graph} ({wording.place(other.created or other.traced)}{dead})"
 
 
-def _copying(unit: Unit, node: Node) -> Iterator[Line]:
-    copy = node.verdict
+def _copy_step(node: Node) -> Iterator[Line]:
+    compile, copy = node.graph.compile, node.verdict
     if copy is None:
-        if "role" in node.now and node.graph.root:
-            yield "copy step", "none ran on this graph"
+        if "role" in node.traced and node.graph.root:
+            yield "copy step", "PyTorch ran none on this graph"
         return
-    verdict, other = verdict_of(copy), unit.from_node(copy)
+    verdict, other = verdict_of(copy), compile.from_node(copy)
     if verdict == "copied":
-        donor = f"{describe_donor(other)} ({wording.place(other.now)})" if other else copy.get("from_node", "unknown")
-        yield "donor", donor
+        donor = other and f"{describe_donor(other)} ({wording.place(other.traced)})"
+        yield "donor", donor or copy.get("from_node", "unknown")
         yield "copied", ", ".join(copy["fields"])
         yield from _overwritten(copy)
     elif verdict == "indexed":
-        takers = [taker.name for taker in unit.takers.get(node, ())]
-        yield "copy step", f"the donor for its number; copied to {wording.some(takers) or 'no node'}"
+        copy_targets = [target.name for target in compile.copy_targets.get(node, ())]
+        yield "copy step", f"the donor for its number; copied to {wording.some(copy_targets) or 'no node'}"
     elif verdict == "duplicate_seq_nr":
         winner = describe_donor(other) if other else copy.get("from_node")
-        yield "copy step", f"taken for a forward node; {winner} came first with this number"
+        yield "copy step", f"treated as a forward node; {winner} came first with this number, and is the donor"
     else:
         yield "copy step", _SKIPS.get(verdict or "", "nothing was copied, for a reason that is unknown")
     if verdict in ("copied", "indexed") and "seq_nr" in copy and node.graph.root:
-        losers = [n for n in unit.with_number(node.graph.root, copy["seq_nr"]) if n is not other and n is not node]
-        for loser in losers[:8]:
-            yield "lost", _candidate(loser, node)
-        if losers[8:]:
-            yield "lost", f"and {len(losers) - 8:,} more"
+        others = [n for n in compile.possible_donors(node.graph.root, copy["seq_nr"]) if n not in (other, node)]
+        for candidate in others[:8]:
+            yield "same seq_nr", _candidate(candidate, node)
+        if others[8:]:
+            yield "same seq_nr", f"and {len(others) - 8:,} more"
 
 
-def _outcome(unit: Unit, node: Node) -> Iterator[Line]:
-    now = node.now
-    if now["event"] == "meta.repaired":
-        yield "repaired", f"{', '.join(now['fields'])}; it had {wording.attribution(now['before'])}"
-    last = now if node.last["event"] == "node.erased" else node.last
-    yield "has", wording.place(last) + (", and is dead" if (node.verdict or {}).get("dead") else "")
-    if "written" in now:
-        yield "written", f"{wording.labels(now['written'])} in the backward code"
-    owner = now.get("owner")
-    if owner is not None:
-        yield "true owner", wording.place(owner)
-    elif "role" in now:
-        yield "true owner", "none, by design" if now["role"] == "accumulation" else "unknown"
-    places = [owner or now, *(each.now for each in lineage.ancestors(unit, node) if node.changes)]
-    where = next((place for place in places if place.get("file") and not place["file"].startswith("<")), places[0])
-    if text := unit.sources.get((where.get("file", ""), where.get("line", 0))):
-        yield "code", text
-    if found := Check().of_node(unit, node):
+def _afterwards(node: Node) -> Iterator[Line]:
+    """What repair did, and what was found when the graph was read again. A watched pass tells its own part."""
+    watched = {event["event"] for event in node.changes}
+    for event in node.others:
+        name = event["event"]
+        if name == "meta.repaired":
+            yield "repaired", f"{', '.join(event['fields'])}; it had {wording.attribution(event['before'])}"
+        elif name == "node.inserted" and watched.isdisjoint(("node.added", "node.copied")):
+            replaced = f", in place of {describe_replaced(event)}" if "replaced" in event else ""
+            yield "made", f"by code that edited the graph directly{replaced}"
+        elif name == "node.removed" and watched.isdisjoint(("node.erased", "node.merged")):
+            yield "erased", "after it was traced"
+        elif name == "node.updated" and "meta.changed" not in watched:
+            if "old_name" in event:
+                yield "renamed", f"from {event['old_name']} to {event['node']}"
+            if not ASPECTS.keys().isdisjoint(event["fields"]):
+                yield "changed", f"after the trace, from {wording.place(event['before'])} to {wording.place(event)}"
+
+
+def _answer(node: Node) -> Iterator[Line]:
+    traced, found = node.traced, Check().of_node(node)
+    owner = traced.get("owner") or pass_story.inherited_owner(node)
+    yield from _true_owner(node, owner)
+    if found:
         yield found["severity"], f"[{found['rule']}] {found['message']}"
+    has = node.has
+    lacks = ", and no source line" if "line" in node.final.get("inferred_fields", ()) else ""
+    yield "has", wording.place(has) + lacks + (", and is dead" if node.is_dead else "")
+    if "written" in traced:
+        yield "written", f"{wording.labels(traced['written'])} in the backward code"
+    differs = "owner" in traced and users_labels(has.get("custom")) != users_labels(traced["owner"].get("custom"))
+    if differs and (not found or found["severity"] == "note"):
+        yield "allowed", _why_allowed(node)
+    places = [owner or traced, *(each.traced for each in lineage.ancestors(node) if node.changes)]
+    where = next((place for place in places if place.get("file") and not place["file"].startswith("<")), places[0])
+    if text := node.graph.compile.sources.get((where.get("file", ""), where.get("line", 0))):
+        yield "code", text
+
+
+def _true_owner(node: Node, owner: Place | None) -> Iterator[Line]:
+    traced, created = node.traced, node.created or {}
+    if owner is not None:
+        is_repeated = "role" in traced and node.other("meta.copied")
+        yield "true owner", wording.place(owner) + (", by PyTorch's record of the original view" if is_repeated else "")
+    elif "role" in traced:
+        yield "true owner", "none, by design" if traced["role"] == "accumulation" else "unknown"
+    elif "inferred_fields" in created:
+        yield "traced in", f"{wording.place(created)}, as graphlog saw it"
+    elif node.is_tagged_backward and traced.get("op") in COMPUTING:
+        yield "true owner", "unknown"
+    elif (
+        (node.created or node.verdict) and traced.get("op") in COMPUTING and not node.graph.purpose.endswith("autograd")
+    ):
+        yield "forward", "it is its own owner; what it has is PyTorch's record, and graphlog has no other"
+
+
+def _why_allowed(node: Node) -> str:
+    """The rule by which `check` accepts labels that differ from the owner's."""
+    traced = node.traced
+    if node.is_dead:
+        return "a dead node is not judged, because it never runs"
+    if not node.graph.root or node.graph.is_pattern:
+        return "this graph is not judged, because PyTorch discarded it or traced it again"
+    if traced.get("op") in ("placeholder", "output"):
+        return "a graph's inputs and output are not judged"
+    if not node.verdict and is_size_arithmetic(traced):
+        return "arithmetic on sizes is not judged, because make_fx traces it wherever it is first needed"
+    if (node.verdict or {}).get("in_function"):
+        return "an autograd.Function may label its backward through the first op of its forward()"
+    if "written" in traced:
+        return "a label that the backward code sets itself goes on top of the owner's"
+    return "a node may also have labels that were set around the backward call, or by a pass under keys of its own"

@@ -1,34 +1,46 @@
-"""Finds the nodes that a question means, and tells their stories."""
+"""Finds the nodes that a question to `why` refers to."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
-from graphlog.analysis import lineage, wording
-from graphlog.analysis.files import LogError
-from graphlog.analysis.model import Node, Process, Unit, units
-from graphlog.analysis.reader import Log
-from graphlog.analysis.story import heading, story
-from graphlog.filters import within_module
-from graphlog.notices import did_you_mean, printable
+from graphlog.analysis import wording
+from graphlog.analysis.compiled_modules import CompiledModules
+from graphlog.analysis.memory.node_story import memory_lines
+from graphlog.analysis.pass_story import describe_kernel
+from graphlog.analysis.profile.kernel_owners import calls_of, describe_calls
+from graphlog.analysis.story import story
+from graphlog.format.attributions import COMPUTING, within_module
+from graphlog.format.graph_purposes import is_pattern
+from graphlog.logs import lineage
+from graphlog.logs.compiles import find_compile
+from graphlog.logs.model import Compile, Node, Process
+from graphlog.logs.reader import Log
+from graphlog.runtime.errors import GraphlogError
+from graphlog.runtime.stderr import did_you_mean
 
 _FINAL = ("make_fx", "inference", "export", "compiled_autograd")
 _MAX_NAMES = 50_000
 _KERNEL = re.compile(r"(?:graph_\d+_)?(?:cpp|triton|halide|pallas|cutlass)_|extern_kernels\.|\w+::")
+_FIELDS = {"name": (), "seq_nr": ("seq_nr",), "line": ("file", "line", "owner"), "kernel": ("kernel",),
+           "module": ("module", "owner", "op")}  # fmt: skip
+
+_Test = Callable[[Any], bool]  # of a row of the log
 
 
 @dataclass
 class _Match:
-    """The nodes of one graph, with its subgraphs, that fit the question."""
+    """The nodes of one graph that match the question."""
 
     process: Process
     graph: str
     compile_id: str | None
     subgraph: str = ""
-    is_final: bool = False  # not a step on the way, such as Dynamo's graph or a retrace
+    is_final: bool = False  # false for an intermediate graph, such as Dynamo's or a retrace
     nodes: dict[str, None] = field(default_factory=dict)
 
     def __str__(self) -> str:
@@ -38,15 +50,9 @@ class _Match:
 
 @dataclass
 class Answer:
-    stories: list[tuple[Unit, Node]]
+    nodes: list[Node]
     remarks: list[str]
-
-    def text(self) -> str:
-        blocks = []
-        for unit, node in self.stories:
-            lines = [heading(node), *(f"  {topic:<12} {text}" for topic, text in story(unit, node))]
-            blocks.append("\n".join(map(printable, lines)))
-        return "\n\n".join([*blocks, *(["\n".join(map(printable, self.remarks))] if self.remarks else [])])
+    calls: list[dict[str, Any]] = field(default_factory=list)  # of a kernel, each with its owners
 
     def data(self) -> dict[str, Any]:
         nodes = [
@@ -55,170 +61,164 @@ class Answer:
                 "graph": node.graph.id,
                 "compile_id": node.graph.compile_id,
                 "subgraph": node.graph.path,
-                "rank": unit.process.rank,
-                "owner": node.now.get("owner"),
-                "kernels": [k for each in (node, *lineage.descendants(unit, node)) for k in lineage.kernels(each)],
-                "story": [{"topic": topic, "text": text} for topic, text in story(unit, node)],
+                "rank": node.graph.compile.process.rank,
+                "owner": node.traced.get("owner"),
+                "kernels": [k for each in (node, *lineage.descendants(node)) for k in lineage.kernels(each)],
+                "story": [{"topic": topic, "text": text} for topic, text in lines_of(node)],
                 "events": sorted(
-                    filter(None, (node.made, node.verdict, *node.others, *node.changes)), key=lambda e: e["ts"]
+                    filter(None, (node.created, node.verdict, *node.others, *node.changes)), key=lambda e: e["ts"]
                 ),
             }
-            for unit, node in self.stories
+            for node in self.nodes
         ]
-        return {"nodes": nodes, "remarks": self.remarks}
+        return {"nodes": nodes, "remarks": self.remarks} | ({"calls": self.calls} if self.calls else {})
 
 
-def _reading(query: str) -> tuple[tuple[str, ...], Callable[[Any], bool]]:
-    """The fields that a question needs, and the test of a row."""
+def lines_of(node: Node) -> list[tuple[str, str]]:
+    """The node's story, and whether it is saved for the backward. Each line has a topic and a text."""
+    return [*story(node), *memory_lines(node)]
+
+
+def explain(query: str, log: Log, graph: str | None = None, rank: int | None = None, limit: int = 20) -> Answer:
+    """`query` is a node's name, a seq_nr, a module, FILE:LINE or a kernel.
+
+    `graph` is a graph's id, a compile id or a subgraph's path.
+    """
+    query = query.strip().removeprefix("%")
+    blocks = CompiledModules.of(log)
+    kind, matches = _find(query, log, blocks)
+    matches, remarks = _narrow(query, matches, graph, rank)
+    if kind == "name" and len({match.graph for match in matches}) > 1:
+        raise GraphlogError(f"{query} is ambiguous; pick one with --graph: {_listed(matches, 40)}")
+    nodes: list[Node] = []
+    calls: list[dict[str, Any]] = []
+    compiles: dict[tuple[Process, str], Compile] = {}
+    for match in matches[:1] if kind == "name" else matches:
+        if len(nodes) >= limit:
+            break
+        key = (match.process, match.compile_id or match.graph)
+        compiles[key] = compiles.get(key) or find_compile(log, match.process, match.compile_id, match.graph)
+        named = (compiles[key].node(match.graph, name) for name in match.nodes)
+        found = list(dict.fromkeys(filter(None, named)))  # a node that was renamed matches under both names
+        match.nodes = dict.fromkeys(node.name for node in found)
+        nodes += found
+        if kind == "kernel" and found:
+            calls += (own := calls_of(found))
+            remarks += [*describe_kernel(found), *(describe_calls(own) if own else ())]
+    if kind == "kernel" and matches[1:]:
+        remarks.append(f"A kernel of this name is in {_listed(matches)}; --graph picks one.")
+    if kind != "name" and (total := sum(len(match.nodes) for match in matches)) > limit:
+        remarks.append(f"These are {limit} of {total:,} nodes; --limit shows more.")
+    return Answer(nodes[:limit], [*_blocks_of(nodes[:limit], blocks), *remarks], calls)
+
+
+def _blocks_of(nodes: list[Node], blocks: CompiledModules) -> Iterator[str]:
+    """Says which block a compile was traced for, where the nodes' own modules do not tell all."""
+    for key in dict.fromkeys((node.graph.compile.process, node.graph.compile_id) for node in nodes):
+        if sentence := blocks.sentence(*key):
+            yield f"One graph may serve several blocks: {sentence}."
+        elif block := blocks.module_of(*key):
+            yield f"Compile {key[1]} runs inside {block}."
+
+
+def _find(query: str, log: Log, blocks: CompiledModules) -> tuple[str, list[_Match]]:
+    """What kind of thing the query names, and its matches."""
+    names: set[str] = set()
+    for kind, test in _meanings(query, blocks):
+        if matches := _search(log, kind, test, names):
+            return kind, matches
+    hint = did_you_mean(query, filter(None, names))
+    if _KERNEL.match(query) and not any(log.events(containing='"node.lowered"')):
+        hint = " Kernels are recorded with GRAPHLOG=passes, when Inductor's cache does not serve them."
+    raise GraphlogError(f"no node, seq_nr, module, line or kernel {query!r} is in the log.{hint}")
+
+
+def _meanings(query: str, blocks: CompiledModules) -> Iterator[tuple[str, _Test]]:
+    """What the query could name, in the order in which that is tried."""
     if re.fullmatch(r"(?:seq_nr=)?-?[0-9]{1,18}", query):
         number = int(query.removeprefix("seq_nr="))
-        return ("seq_nr",), lambda row: row.seq_nr == number
-    if match := re.fullmatch(r"(.+):([0-9]{1,9})", query):
-        line, tail = int(match[2]), "/" + match[1].removeprefix("./").lstrip("/")
-
-        def on_line(row: Any) -> bool:
-            owner = row.owner or {}
-            return (row.line == line and f"/{row.file}".endswith(tail)) or (
-                owner.get("line") == line and f"/{owner.get('file')}".endswith(tail)
-            )
-
-        return ("file", "line", "owner"), on_line
-    return (), lambda row: row.node == query
+        yield "seq_nr", lambda row: row.seq_nr == number
+    elif match := re.fullmatch(r"(.+):([0-9]{1,9})", query):
+        yield "line", _on_line("/" + match[1].removeprefix("./").lstrip("/"), int(match[2]))
+        return
+    else:
+        yield "name", lambda row: row.node == query
+        yield "kernel", _in_kernel(query)
+    yield "module", _in_module(query, blocks, shared=False)
+    yield "module", _in_module(query, blocks, shared=True)
 
 
-def _in_kernel(query: str) -> Callable[[Any], bool]:
-    """A profile puts `graph_0_` before a C++ kernel, argument codes after a Triton one, and has `aten::mm`."""
+def _in_module(query: str, blocks: CompiledModules, shared: bool) -> _Test:
+    """With `shared`, it finds the nodes that were traced for another block, whose graph this one runs."""
+
+    @cache
+    def is_inside(module: str | None, computes: bool, compile_id: str | None, *process_key: Any) -> bool:
+        process = Process(*process_key)
+        module = module or (blocks.module_of(process, compile_id) if computes else None)
+        paths = [] if module is None else blocks.other_paths(process, compile_id, module) if shared else [module]
+        return any(within_module(path, query) or within_module(path, f"*.{query}") for path in paths)
+
+    def test(row: Any) -> bool:
+        module = (row.owner or {}).get("module") or row.module
+        return is_inside(module, row.op in COMPUTING, row.compile_id, row.run, row.rank, row.pid)
+
+    return test
+
+
+def _on_line(path_end: str, line: int) -> _Test:
+    def test(row: Any) -> bool:
+        owner = row.owner or {}
+        return (row.line == line and f"/{row.file}".endswith(path_end)) or (
+            owner.get("line") == line and f"/{owner.get('file')}".endswith(path_end)
+        )
+
+    return test
+
+
+def _in_kernel(query: str) -> _Test:
+    """Accepts a profile's names too: `graph_0_` before a C++ kernel, argument codes after a Triton one, `aten::mm`."""
     name = re.sub(r"^graph_\d+_|(?<=\d)_(?:\d+[a-z]{1,2})+$", "", query)
     library, _, op = name.partition("::")
     called = re.compile(rf"(?:extern_kernels|(?:torch\.ops\.)?{re.escape(library)})\.{re.escape(op)}(?:\.\w+)?")
     return lambda row: bool(row.kernel and (row.kernel == name or (op and called.fullmatch(row.kernel))))
 
 
-def _search(log: Log, fields: tuple[str, ...], fits: Callable[[Any], bool], names: set[str]) -> list[_Match]:
+def _search(log: Log, kind: str, test: _Test, names: set[str]) -> list[_Match]:
+    """Also adds the names that it passes to `names`, for suggesting one if nothing matches."""
     matches: dict[tuple[Process, str], _Match] = {}
-    for rows in log.rows("node", "graph", "compile_id", "purpose", "joint", "subgraph", *fields):
+    for rows in log.rows("node", "graph", "compile_id", "purpose", "joint", "subgraph", *_FIELDS[kind]):
         if len(names) < _MAX_NAMES and not matches:
             names.update([row.node for row in rows])
-            for name in {"module", "kernel"}.intersection(fields):
-                names.update([getattr(row, name) for row in rows])
-        for row in filter(fits, rows):
+            if kind in ("module", "kernel"):
+                names.update([getattr(row, kind) for row in rows])
+        for row in filter(test, rows):
             if row.node and row.graph:
                 key = (Process(row.run, row.rank, row.pid), row.graph)
                 match = matches.setdefault(key, _Match(*key, row.compile_id))
                 match.nodes[row.node] = None
                 match.subgraph = row.subgraph or match.subgraph
-                match.is_final |= row.purpose != "pattern" and bool(row.joint or row.purpose in _FINAL)
-                match.is_final |= row.event == "node.added" or "kernel" in fields
+                match.is_final |= not is_pattern(row.purpose) and bool(row.joint or row.purpose in _FINAL)
+                match.is_final |= row.event == "node.added" or kind == "kernel"
     return list(matches.values())
 
 
-def _in_module(query: str) -> Callable[[Any], bool]:
-    known: dict[str | None, bool] = {None: False}
-
-    def fits(row: Any) -> bool:
-        module = (row.owner or {}).get("module") or row.module
-        if module not in known:
-            known[module] = within_module(module, query) or within_module(module, f"*.{query}")
-        return known[module]
-
-    return fits
-
-
-def explain(query: str, log: Log, graph: str | None = None, rank: int | None = None, limit: int = 20) -> Answer:
-    """`query` is a node's name, a seq_nr, a module, FILE:LINE or a kernel.
-
-    `graph` is a graph, a compile id or a subgraph's path.
-    """
-    query = query.strip().removeprefix("%")
-    names: set[str] = set()
-    fields, fits = _reading(query)
-    matches = _search(log, fields, fits, names)
-    by_name = bool(matches) and not fields
-    by_kernel = False
-    if not matches and not fields:
-        matches = _search(log, ("kernel",), _in_kernel(query), names)
-        by_kernel = bool(matches)
-    if not matches and "file" not in fields:
-        matches = _search(log, ("module", "owner"), _in_module(query), names)
-    if not matches:
-        hint = did_you_mean(query, filter(None, names))
-        if _KERNEL.match(query) and not any(log.events(containing='"node.lowered"')):
-            hint = " Kernels are recorded with GRAPHLOG=passes, when Inductor's cache does not serve them."
-        raise LogError(f"no node, seq_nr, module, line or kernel {query!r} is in the log.{hint}")
-
-    chosen = [m for m in matches if graph in (None, m.graph, m.compile_id, m.subgraph)]
-    chosen = [m for m in chosen if rank in (None, m.process.rank)]
+def _narrow(query: str, matches: list[_Match], graph: str | None, rank: int | None) -> tuple[list[_Match], list[str]]:
+    """Keeps one rank, and prefers final graphs. The remarks say what that leaves out."""
+    chosen = [
+        m for m in matches if graph in (None, m.graph, m.compile_id, m.subgraph) and rank in (None, m.process.rank)
+    ]
     if not chosen:
-        ranks = wording.ranks(m.process.rank for m in matches)
-        raise LogError(f"{query} is not there. It is in {_listed(matches)}, on {ranks}")
+        where = f"{_listed(matches)}, on {wording.ranks(m.process.rank for m in matches)}"
+        raise GraphlogError(f"{query} is not there. It is in {where}")
     remarks = []
-    ranks_with_it = {m.process.rank for m in chosen}
-    if len(ranks_with_it) > 1:
-        remarks.append(f"This is rank {min(ranks_with_it)} of {wording.ranks(ranks_with_it)}; --rank picks another.")
-        chosen = [m for m in chosen if m.process.rank == min(ranks_with_it)]
-    final = [m for m in chosen if m.is_final] or chosen
-    if by_name and len({m.graph for m in final}) > 1:
-        raise LogError(f"{query} is ambiguous; pick one with --graph: {_listed(final, 40)}")
-    if earlier := [m for m in chosen if not m.is_final and final is not chosen]:
+    if len(ranks := {m.process.rank for m in chosen}) > 1:
+        remarks.append(f"This is rank {min(ranks)} of {wording.ranks(ranks)}; --rank picks another.")
+        chosen = [m for m in chosen if m.process.rank == min(ranks)]
+    final, earlier = [m for m in chosen if m.is_final], [m for m in chosen if not m.is_final]
+    if final and earlier:
         remarks.append(f"Also in {_listed(earlier)}; --graph picks one.")
-
-    stories: list[tuple[Unit, Node]] = []
-    loaded: dict[tuple[Process, str], Unit] = {}
-    for match in final[:1] if by_name else final:
-        if len(stories) < limit:
-            key = (match.process, match.compile_id or match.graph)
-            unit = loaded[key] = loaded.get(key) or load(log, match.process, match.compile_id, match.graph)
-            nodes = [node for name in match.nodes if (node := unit.node(match.graph, name))]
-            stories += [(unit, node) for node in nodes]
-            remarks += lineage.describe_kernel(nodes) if by_kernel and nodes else ()
-    if by_kernel and final[1:]:
-        remarks.append(f"A kernel of this name is in {_listed(final)}; --graph picks one.")
-    if not by_name and (total := sum(len(m.nodes) for m in final)) > limit:
-        remarks.append(f"These are {limit} of {total:,} nodes; --limit shows more.")
-    return Answer(stories[:limit], remarks)
+    return final or earlier, remarks
 
 
 def _listed(matches: list[_Match], limit: int = 6) -> str:
     return wording.some(list(dict.fromkeys(map(str, matches))), limit)
-
-
-def load(log: Log, process: Process, compile_id: str | None, graph: str) -> Unit:
-    """All of one compile, its lazily compiled backward included, or the stand-alone trace that made `graph`."""
-    if compile_id:
-        unit = Unit(process, compile_id)
-        for event in log.events(containing=f'"{compile_id}"'):
-            if event.get("compile_id") == compile_id and Process.of(event) == process:
-                unit.add(event)
-        return unit
-    if family := _family(log, process, graph):
-        unit = Unit(process)
-        for event in log.events():
-            if event.get("graph", event.get("joint")) in family and Process.of(event) == process:
-                unit.add(event)
-        return unit
-    found = (u for u in units(log.events()) if u.process == process and graph in u.graphs)
-    unit = next(found, None) or Unit(process)
-    for event in log.events(containing='"meta.repaired"'):  # which may come long after the trace
-        node = unit.node(event.get("graph"), event.get("node"))
-        if node and Process.of(event) == process and event not in node.others:
-            unit.add(event)
-    return unit
-
-
-def _family(log: Log, process: Process, graph: str) -> set[str]:
-    """The graphs that nodes moved between, from or to `graph`. Empty where no passes were followed."""
-    if not any(Process.of(event) == process for event in log.events(containing='"stage.reached"')):
-        return set()
-    links: dict[str, set[str]] = {}
-    for rows in log.rows("graph", "origin_graph", "from_graph", "parent_graph", "joint", "replaced"):
-        for row in rows:
-            if row.graph and (row.run, row.rank, row.pid) == process:
-                replaced = [other.get("graph") for other in row.replaced or ()]
-                for other in filter(None, (row.origin_graph, row.from_graph, row.parent_graph, row.joint, *replaced)):
-                    links.setdefault(row.graph, set()).add(other)
-                    links.setdefault(other, set()).add(row.graph)
-    family, queue = {graph}, [graph]
-    for each in queue:
-        queue += (more := links.get(each, set()) - family)
-        family |= more
-    return family

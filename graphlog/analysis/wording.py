@@ -1,4 +1,4 @@
-"""How places, labels and lists read in messages."""
+"""Formats places, labels and lists for messages."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from graphlog.labels import users_labels
+from graphlog.format.attributions import Located
+from graphlog.format.labels import users_labels
 
-Located = Mapping[str, Any]  # a Place, or an event or finding with its fields
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -54,7 +54,7 @@ def place(where: Located) -> str:
 
 
 def owner(where: Located) -> str:
-    """As `place`, but silent about labels where there are none."""
+    """Like `place`, but without the words "no label"."""
     return re.sub(r"^no label (?:in |at )", "", place(where))
 
 
@@ -64,7 +64,7 @@ def some(names: Sequence[str], limit: int = 6) -> str:
 
 
 def ranks(numbers: Iterable[int]) -> str:
-    """`ranks 0-3,7`."""
+    """Such as `ranks 0-3,7`."""
     spans: list[list[int]] = []
     ordered = sorted(set(numbers))
     for number in ordered:

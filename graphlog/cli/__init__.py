@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from graphlog.analysis.files import LogError
-from graphlog.notices import did_you_mean, say
+from graphlog.runtime.errors import ExitStatus, GraphlogError
+from graphlog.runtime.stderr import did_you_mean, say
 from graphlog.version import __version__
 
 COMMANDS = {
@@ -21,6 +22,8 @@ COMMANDS = {
     "rules": "What does a rule of `check` mean?",
     "label": "Where was this label set, inherited, overwritten and dropped?",
     "diff": "What changed between two runs, ranks or torch versions?",
+    "memory": "Which code holds the memory between forward and backward?",
+    "profile": "Which code does the step's time go to?",
     "report": "Write one HTML file to look at",
     "query": "Run SQL over the table `events`",
     "export": "Send the log to OpenTelemetry, or write it as Parquet or for Perfetto",
@@ -37,17 +40,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
         return status
-    except LogError as error:
-        say(f"error: {error}")
-        return 2
-    except BrokenPipeError:  # `| head` has seen enough
+    except GraphlogError as error:
+        say(str(error) if error.status == ExitStatus.NO_ANSWER else f"error: {error}")
+        return int(error.status)
+    except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return 128 + signal.SIGPIPE
     except OSError as error:
         say(f"error: {error}")
-        return 2
+        return int(ExitStatus.BAD_INPUT)
     except KeyboardInterrupt:
-        return 130
+        return 128 + signal.SIGINT
 
 
 def _dispatch(argv: list[str]) -> int:
@@ -58,7 +61,9 @@ def _dispatch(argv: list[str]) -> int:
     if not argv or argv[0].startswith("-"):
         parser.parse_args(argv or ["--help"])
     if argv[0] not in COMMANDS:
-        raise LogError(f"unknown command {argv[0]!r}.{did_you_mean(argv[0], COMMANDS)} `graphlog --help` lists them.")
+        raise GraphlogError(
+            f"unknown command {argv[0]!r}.{did_you_mean(argv[0], COMMANDS)} `graphlog --help` lists them."
+        )
     module = import_module(f"graphlog.cli.{argv[0]}")
     module.add_arguments(parsers[argv[0]])
     # Options may stand between the positional arguments, except in `run`, where the rest is the program's.

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
-from collections.abc import Iterable, Iterator
 
-from graphlog.analysis import baseline, wording
-from graphlog.analysis.check import Check
-from graphlog.analysis.check_text import render
-from graphlog.analysis.findings import Finding, grouped
+from graphlog.analysis import wording
+from graphlog.analysis.check import baseline
+from graphlog.analysis.check.checker import Check
+from graphlog.analysis.check.coverage import Coverage, Gap
+from graphlog.analysis.check.findings import grouped
+from graphlog.analysis.check.whole_log import check_log
 from graphlog.cli import common
-from graphlog.notices import say
+from graphlog.logs.reader import Log
+from graphlog.reporters.text import check as check_text
+from graphlog.reporters.text.conclusion import runs_judged
+from graphlog.runtime.errors import ExitStatus, GraphlogError
+from graphlog.runtime.stderr import say
 
 
 def _rules(text: str) -> list[str]:
@@ -26,63 +30,62 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--baseline", metavar="FILE", help="leave out the findings known in this file")
     parser.add_argument("--write-baseline", metavar="FILE", help="keep today's findings in this file, and exit 0")
     parser.add_argument("--notes", action="store_true", help="show notes in full")
+    common.add_allow_partial(parser)
     common.add_json(parser)
-
-
-class _Tally:
-    """Leaves out the known findings, and counts as the rest go by."""
-
-    def __init__(self, known: set[baseline.Key]) -> None:
-        self._known = known
-        self.errors = self.baselined = 0
-
-    def new(self, findings: Iterable[Finding]) -> Iterator[Finding]:
-        for found in findings:
-            if self._known and baseline.key_of(found) in self._known:
-                self.baselined += 1
-            else:
-                self.errors += found["severity"] == "error"
-                yield found
 
 
 def run(args: argparse.Namespace) -> int:
     check = Check(args.select, args.ignore)
-    tally = _Tally(baseline.read(args.baseline) if args.baseline and not args.write_baseline else set())
-    with common.opened(args.logs) as log:
-        findings = tally.new(check.findings(log.events()))
-        if args.write_baseline:
-            return _write_baseline(args.write_baseline, check, list(findings))
+    if args.write_baseline:
+        return _write_baseline(check, args)
+    new = baseline.NewFindings(baseline.read(args.baseline) if args.baseline else set())
+    with common.opened(args.logs, args.allow_partial) as log:
+        findings = new.filter(check_log(check, log))
         if args.json:
-            _print_findings(findings)
+            check_text.print_json(findings, lambda: _totals(check.coverage, new, log))
         else:
             groups = grouped(findings)
-    coverage = check.coverage
-    nothing = None if tally.errors else coverage.why_nothing()
-    if args.json:
-        hits = [{"compile_id": c, "cache": cache, "ranks": sorted(r)} for (c, cache), r in coverage.cache_hits.items()]
-        rest = {"graphs": coverage.graphs, "nodes": coverage.nodes, "baselined": tally.baselined, "cache_hits": hits}
-        rest |= {"caveats": coverage.caveats(), "unreadable": log.problems(), "nothing_to_check": nothing}
-        print("\n], " + json.dumps(rest)[1:])
-        if nothing:
-            say(f"nothing to check: {nothing}")
-    else:
-        if tally.baselined:
-            print(f"left out: {wording.plural(tally.baselined, 'node')} known in the baseline")
-        print(render(groups, coverage, common.painter(sys.stdout), notes=args.notes or bool(args.select)))
-    return 1 if tally.errors else 3 if nothing else 0
+    gap = None if new.errors else _deciding_gap(check.coverage, args.allow_partial)
+    if not args.json:
+        if new.baselined:
+            print(f"left out: {wording.plural(new.baselined, 'node')} known in the baseline")
+        notes = args.notes or bool(args.select)
+        print(check_text.render(groups, check.coverage, common.painter(sys.stdout), notes=notes))
+    elif gap:
+        say(f"{'incomplete' if check.coverage.saw_a_graph else 'nothing to check'}: {gap}")
+    return ExitStatus.FOUND if new.errors else ExitStatus.NO_ANSWER if gap else ExitStatus.OK
 
 
-def _print_findings(findings: Iterator[Finding]) -> None:
-    """One a line, as they come: there can be more than fit in memory."""
-    first = next(findings, None)  # a file that is no log fails here, before anything is printed
-    print('{"findings": [' + (f"\n{json.dumps(first)}" if first else ""), end="")
-    for found in findings:
-        sys.stdout.write(",\n" + json.dumps(found))
+def _deciding_gap(coverage: Coverage, allow_partial: bool) -> Gap | None:
+    """--allow-partial accepts a part of a run, and never none of it."""
+    if allow_partial and coverage.saw_a_graph:
+        return None
+    return next(iter(coverage.gaps()), None)
 
 
-def _write_baseline(path: str, check: Check, findings: list[Finding]) -> int:
-    if reason := check.coverage.why_nothing():
-        say(f"nothing to check, so {path} is left as it is: {reason}")
-        return 3
-    say(f"wrote {wording.plural(baseline.write(path, findings), 'known finding')} to {path}")
-    return 0
+def _totals(coverage: Coverage, new: baseline.NewFindings, log: Log) -> dict[str, object]:
+    hits = [{"compile_id": c, "cache": cache, "ranks": sorted(r)} for (c, cache), r in coverage.cache_hits.items()]
+    return {
+        "graphs": coverage.graphs,
+        "nodes": coverage.nodes,
+        "baselined": new.baselined,
+        "cache_hits": hits,
+        "caveats": coverage.caveats(),
+        "gaps": [gap._asdict() for gap in coverage.gaps()],
+        "runs": [{"run": run, "recorded_at": time} for run, time in coverage.runs().items()],
+        "unreadable": log.problems(),
+        "nothing_to_check": None if new.errors else coverage.why_nothing(),
+    }
+
+
+def _write_baseline(check: Check, args: argparse.Namespace) -> int:
+    """Refuses a partial run even with --allow-partial, because the known findings of the other parts would be lost."""
+    path = args.write_baseline
+    with common.opened(args.logs) as log:
+        findings = list(check_log(check, log))
+    if gaps := check.coverage.gaps():
+        problem = "the run was not seen whole" if check.coverage.saw_a_graph else "nothing to check"
+        raise GraphlogError(f"{problem}, so {path} is left as it is: {gaps[0]}", ExitStatus.NO_ANSWER)
+    count = wording.plural(baseline.write(path, findings), "known finding")
+    say("; ".join([f"wrote {count} to {path}", *runs_judged(check.coverage)]))
+    return ExitStatus.OK

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TextIO
 
-from graphlog import settings
-from graphlog.analysis.check_text import Paint
-from graphlog.analysis.reader import Log
-from graphlog.notices import printable, say
-
-_PATIENCE = 0.5  # seconds
-_STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36", "bold": "1", "frame": "34", "good": "32"}
+from graphlog.analysis.check.coverage import describe_borrowing
+from graphlog.logs.reader import Log
+from graphlog.reporters.text.terminal import ProgressBar
+from graphlog.reporters.text.terminal import painter as painter
+from graphlog.runtime.stderr import say
 
 
 def add_logs(parser: argparse.ArgumentParser) -> None:
@@ -32,60 +27,40 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
+def add_allow_partial(parser: argparse.ArgumentParser) -> None:
+    text = "exit with 0 instead of 3 when only a part of the run was seen, and nothing is wrong with that part"
+    parser.add_argument("--allow-partial", action="store_true", help=text)
+
+
 def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))
 
 
-def painter(stream: TextIO) -> Paint:
-    if stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
-        return lambda text, style: f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
-    return lambda text, style: text
-
-
 @contextmanager
-def opened(paths: Sequence[str]) -> Iterator[Log]:
-    """Shows progress on a terminal while the log is read, and afterwards says what could not be read."""
+def opened(paths: Sequence[str], allow_earlier_run: bool = False) -> Iterator[Log]:
+    """Shows progress on a terminal while the log is read, and afterwards says what could not be read.
+
+    It also says which graphs came from other runs, unless the command has told the user by way of a Coverage.
+    """
     with ExitStack() as stack:
-        paths = paths or [settings.load({}, os.environ)[0].dir]
-        log = Log.find([_spooled(path, stack) for path in paths])
-        progress = _Progress(sum(file.stat().st_size for file in log.files))
+        log = Log.find([_as_file(path, stack) for path in paths], allow_earlier_run)
         if sys.stderr.isatty():
-            log.advance, log.tell = progress.advance, progress.tell
+            log.progress = ProgressBar(sum(file.stat().st_size for file in log.files))
         try:
             yield log
         finally:
-            progress.tell("")
-        for problem in log.problems():
-            say(f"warning: {problem}")
+            log.progress.show("")
+            for problem in log.problems() if log.has_events else ():  # without any, the error names the problem
+                say(f"warning: {problem}")
+            for sentence in describe_borrowing(log.cache_hits.untold):
+                say(sentence)
 
 
-def _spooled(path: str, stack: ExitStack) -> str | Path:
-    """Some commands read a log twice, which a pipe does not allow."""
+def _as_file(path: str, stack: ExitStack) -> str | Path:
+    """Copies a pipe to a file, because some commands read a log twice."""
     if path != "-" and not Path(path).is_fifo():
         return path
     copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "stdin" if path == "-" else "pipe")
     with open(0 if path == "-" else path, "rb", closefd=path != "-") as source, open(copy, "wb") as target:
         shutil.copyfileobj(source, target)
     return copy
-
-
-class _Progress:
-    """One line on stderr, once the work has taken long enough to wonder about."""
-
-    def __init__(self, total: int) -> None:
-        self._total, self._done = max(total, 1), 0
-        self._start = time.monotonic()
-        self._shown = ""
-
-    def advance(self, size: int) -> None:
-        self._done += size
-        if self._done >= self._total:  # the end of a pass; output may follow
-            self._done = 0
-            self.tell("")
-        else:
-            self.tell(f"reading {self._total / 1e6:,.0f} MB: {self._done / self._total:.0%}")
-
-    def tell(self, text: str) -> None:
-        if text != self._shown and time.monotonic() - self._start >= _PATIENCE:
-            self._shown = text
-            print(f"\r\x1b[K{printable(text)}", end="", file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""`graphlog doctor`. The one command that imports torch: it attaches every probe and records a tiny compile."""
+"""`graphlog doctor`. The one command that imports torch: it attaches every probe and records a few tiny compiles."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from importlib.metadata import entry_points
 from typing import Literal
 
-from graphlog import registry, settings
+from graphlog import api, registry, settings
 from graphlog.cli import common
-from graphlog.exporting import GROUP
-from graphlog.notices import describe, did_you_mean, printable
+from graphlog.recording.exporter import installed_exporters
+from graphlog.runtime.stderr import describe, did_you_mean, printable
 from graphlog.version import __version__
 
 Result = tuple[Literal["ok", "warning", "error"], str, str]
@@ -53,12 +53,12 @@ def _set_up() -> Iterator[Result]:
     else:
         yield "ok", "start with torch", "`import torch` reads GRAPHLOG"
 
-    known = {point.name.lower(): point for point in entry_points(group=GROUP)}
+    known = installed_exporters()
     for name in loaded.export:
         try:
             known[name].load()
             yield "ok", f"exporter {name}", known[name].value
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             detail = describe(error) if name in known else f"unknown.{did_you_mean(name, known)}"
             yield "error", f"exporter {name}", detail
 
@@ -76,8 +76,8 @@ def _torch() -> Iterator[Result]:
     for name in [name for name in os.environ if name.startswith("GRAPHLOG")]:
         del os.environ[name]  # this trial must leave no log behind
     try:
-        from graphlog.probes import trial
+        from graphlog.probes import selftest
     except Exception as error:
         yield "error", "torch", f"cannot be imported: {describe(error)}"
         return
-    yield from trial.results()
+    yield from selftest.results(api.capture)

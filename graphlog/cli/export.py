@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 from graphlog.cli import common
-from graphlog.notices import say
+from graphlog.runtime.errors import ExitStatus
+from graphlog.runtime.stderr import say
 
 _DEFAULT_OUTPUT = {"parquet": "graphlog.parquet", "perfetto": "graphlog-perfetto.json"}
 
@@ -23,9 +24,9 @@ def run(args: argparse.Namespace) -> int:
             from graphlog.cli.replay import replay
 
             return replay(log, args.level)
-        from graphlog.analysis import parquet, perfetto
+        from graphlog.reporters import parquet, perfetto
 
         output = args.output or _DEFAULT_OUTPUT[args.to]
         count = (parquet.write if args.to == "parquet" else perfetto.write)(log, output)
     say(f"wrote {count:,} events to {output}")
-    return 0
+    return ExitStatus.OK

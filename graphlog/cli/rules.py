@@ -6,9 +6,11 @@ import argparse
 import dataclasses
 import textwrap
 
-from graphlog.analysis.check import Check
-from graphlog.analysis.rules import RULES
+from graphlog.analysis.check.checker import Check
+from graphlog.analysis.check.rules import RULES
 from graphlog.cli import common
+from graphlog.reporters.text.table import table
+from graphlog.runtime.errors import ExitStatus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +27,5 @@ def run(args: argparse.Namespace) -> int:
         paragraphs = [f"{rules[0].severity}[{rules[0].id}]", *rules[0].page().replace("**", "").split("\n\n")]
         print("\n\n".join(textwrap.fill(paragraph, 100) for paragraph in paragraphs))
     else:
-        for rule in rules:
-            print(f"{rule.id:22} {rule.severity:8} {rule.title}")
-    return 0
+        print(*table([rule.id, rule.severity, rule.title] for rule in rules), sep="\n")
+    return ExitStatus.OK

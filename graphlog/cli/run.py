@@ -1,20 +1,30 @@
-"""`graphlog run`. The program keeps its stdout and its exit status; what we have to say goes to stderr."""
+"""`graphlog run`. The program keeps its stdout and its exit status; graphlog prints to stderr."""
 
 from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import signal
 import subprocess
 import sys
 
-from graphlog import launch, settings
-from graphlog.analysis import check_text, summary
-from graphlog.analysis.check import Check
-from graphlog.analysis.files import LogError
-from graphlog.analysis.findings import grouped
+from graphlog import settings
+from graphlog.analysis import wording
+from graphlog.analysis.breakdown import Grouping
+from graphlog.analysis.check.checker import Check
+from graphlog.analysis.check.findings import grouped
+from graphlog.analysis.profile.diagnosis import CPP_KERNEL_SETTING
+from graphlog.analysis.profile.result import profile
+from graphlog.analysis.summary import summarise
 from graphlog.cli import common
-from graphlog.notices import say
+from graphlog.reporters.text import check as check_text
+from graphlog.reporters.text import profile as profile_text
+from graphlog.reporters.text import summary as summary_text
+from graphlog.runtime import launchers
+from graphlog.runtime.errors import GraphlogError
+from graphlog.runtime.run_folder import TRACES_VARIABLE, point_latest_at_new_run
+from graphlog.runtime.stderr import say
 
 _OPTIONS = {
     "artifacts": "as GRAPHLOG; default: the default set",
@@ -23,8 +33,7 @@ _OPTIONS = {
     "ranks": "as GRAPHLOG_RANKS",
     "config": "as GRAPHLOG_CONFIG",
 }
-# Neither read nor written, so the caches stay as they are. Built kernels are still reused.
-_CACHES = ("FX_GRAPH_CACHE", "FX_GRAPH_REMOTE_CACHE", "AUTOGRAD_CACHE", "AUTOGRAD_REMOTE_CACHE")
+_TRACES = "traces"  # within the run's folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{name}", *(["-a"] if name == "artifacts" else []), help=text)
     parser.add_argument("--repair", action="store_true", help="as GRAPHLOG_REPAIR=1")
     parser.add_argument("--fresh", action="store_true", help="trace afresh, leaving PyTorch's caches as they are")
+    parser.add_argument("--profile", action="store_true", help="profile a few steps, and print the time by module")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
     parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
@@ -42,48 +52,77 @@ def _environment(args: argparse.Namespace) -> tuple[dict[str, str], settings.Set
     env |= {settings.variable(name): value for name in _OPTIONS if (value := getattr(args, name)) is not None}
     if args.repair:
         env["GRAPHLOG_REPAIR"] = "1"
-    if args.fresh:
-        env |= {f"TORCHINDUCTOR_{cache}": "0" for cache in _CACHES}
+    if args.fresh or args.profile:  # the log of the compile that filled a cache may be gone
+        env["GRAPHLOG_FRESH"] = "1"
     loaded = settings.load({}, env)[0]  # the program itself warns of bad settings
     if not loaded.artifacts and args.artifacts is None:
         env["GRAPHLOG"] = "1"
-    env["GRAPHLOG_RUN"] = loaded.run or launch.launched_run_id() or launch.new_run_id()
+    env["GRAPHLOG_RUN"] = loaded.run or launchers.launched_run_id() or launchers.new_run_id()
     env["GRAPHLOG_DIR"] = os.path.abspath(loaded.dir)
+    if args.profile:
+        env |= _for_profiling(env, loaded)
     return env, settings.load({}, env)[0]
+
+
+def _for_profiling(env: dict[str, str], loaded: settings.Settings) -> dict[str, str]:
+    """Adds what the join needs to what the user has asked for."""
+    artifacts = [name for name in loaded.artifacts if name not in ("-annotation", "-passes")]
+    return {
+        "GRAPHLOG": ",".join(dict.fromkeys([*artifacts, "annotation", "passes"])),
+        "GRAPHLOG_EXPORT": ",".join(dict.fromkeys([*loaded.export, "json"])),
+        CPP_KERNEL_SETTING: "1",
+        TRACES_VARIABLE: os.path.join(env["GRAPHLOG_DIR"], env["GRAPHLOG_RUN"], _TRACES),
+    }
 
 
 def run(args: argparse.Namespace) -> int:
     script = args.script[1:] if args.script[:1] == ["--"] and args.module is None else args.script
     program = ["-m", *args.module, *script] if args.module else script
     if not program:
-        raise LogError("name a script, or a module with -m")
+        raise GraphlogError("name a script, or a module with -m")
     if not args.module and not os.path.exists(program[0]):
-        raise LogError(f"cannot run {program[0]}: no such file")
+        raise GraphlogError(f"cannot run {program[0]}: no such file")
     env, loaded = _environment(args)
     if env.get("TORCH_DEVICE_BACKEND_AUTOLOAD", "1") != "1":
         program = ["-m", "graphlog.cli.bootstrap", *program]
+    folder = os.path.join(loaded.dir, loaded.run)
+    if "json" in loaded.export:
+        point_latest_at_new_run(folder)
     with subprocess.Popen([sys.executable, *program], env=env) as child:
         interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the child too
         terminate = signal.signal(signal.SIGTERM, lambda number, frame: child.send_signal(number))
         status = child.wait()
         signal.signal(signal.SIGINT, interrupt)
         signal.signal(signal.SIGTERM, terminate)
+    first_rank = min((first for first, _ in loaded.ranks), default=0)
     try:
-        if launch.rank() == min((first for first, _ in loaded.ranks), default=0) or launch.launcher_rank() is None:
-            _conclude(os.path.join(loaded.dir, loaded.run), loaded)
-    except (LogError, OSError) as error:
+        if launchers.launcher_rank() is None or launchers.rank() == first_rank:
+            _print_results(folder, loaded)
+            if args.profile:
+                _print_profile(folder)
+    except (GraphlogError, OSError) as error:
         say(f"warning: {error}")
     return status if status >= 0 else 128 - status
 
 
-def _conclude(folder: str, loaded: settings.Settings) -> None:
+def _print_results(folder: str, loaded: settings.Settings) -> None:
     if not os.path.isdir(folder):
         if "json" in loaded.export:
             say("nothing to check: nothing was traced or logged, so no log was written")
         return
     check = Check()
     with common.opened([folder]) as log:
-        overview = summary.render(summary.summarise(log))
+        overview = summary_text.render(summarise(log))
         groups = grouped(check.findings(log.events()))
+        check.coverage.add_files(log)
     findings = check_text.render(groups, check.coverage, common.painter(sys.stderr))
     print(f"\n{overview}\n\n{findings}", file=sys.stderr)
+
+
+def _print_profile(folder: str) -> None:
+    if not os.path.isdir(traces := os.path.join(folder, _TRACES)):
+        raise GraphlogError("nothing was profiled: the program must run a step of compiled code after its last compile")
+    with common.opened([folder]) as log:
+        print(f"\n{profile_text.render(profile(traces, log), Grouping())}\n", file=sys.stderr)
+    command = shlex.join(["graphlog", "profile", wording.short_path(traces), wording.short_path(folder)])
+    say(f"for other views, add --by, --depth or -o to: {command}")

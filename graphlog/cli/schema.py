@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 from graphlog.cli import common
-from graphlog.schema import json_schema
+from graphlog.format.schema import json_schema
+from graphlog.runtime.errors import ExitStatus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,4 +15,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     common.print_json(json_schema())
-    return 0
+    return ExitStatus.OK

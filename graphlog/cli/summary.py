@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 
-from graphlog.analysis.summary import render, summarise
+from graphlog.analysis.summary import summarise
 from graphlog.cli import common
+from graphlog.reporters.text.summary import render
+from graphlog.runtime.errors import ExitStatus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,4 +22,4 @@ def run(args: argparse.Namespace) -> int:
         common.print_json(summary | {"unreadable": log.problems()})
     else:
         print(render(summary))
-    return 0
+    return ExitStatus.OK

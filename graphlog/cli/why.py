@@ -6,6 +6,8 @@ import argparse
 
 from graphlog.analysis.why import explain
 from graphlog.cli import common
+from graphlog.reporters.text.why import render
+from graphlog.runtime.errors import ExitStatus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_logs(parser)
     parser.add_argument("--graph", help="a graph's id, a compile id or a subgraph's path")
     parser.add_argument("--rank", type=int, help="default: the lowest rank that has the node")
-    parser.add_argument("--limit", type=int, default=20, help="the most nodes to tell of (default 20)")
+    parser.add_argument("--limit", type=int, default=20, help="the most nodes to show (default 20)")
     common.add_json(parser)
 
 
@@ -23,5 +25,5 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         common.print_json(answer.data())
     else:
-        print(answer.text())
-    return 0
+        print(render(answer))
+    return ExitStatus.OK

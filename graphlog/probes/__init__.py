@@ -1,4 +1,4 @@
-"""Watches PyTorch. Importing this package imports nothing of torch that `import torch` has not."""
+"""Watches PyTorch. Importing this package loads no part of torch that `import torch` has not loaded."""
 
 from __future__ import annotations
 
@@ -6,33 +6,33 @@ import re
 
 import torch
 
-from graphlog.notices import warn
+from graphlog.runtime.stderr import warn
 from graphlog.version import NEWEST_TORCH, OLDEST_TORCH
 
-_attached = False
+_SUPPORTED = "graphlog supports {}.{} to {}.{}".format(*OLDEST_TORCH, *NEWEST_TORCH)
 
 
-def version_problem() -> tuple[bool, str] | None:
-    """Whether this torch can be watched at all, and what to tell the user; None for a supported one."""
-    version = tuple(int(number) for number in re.findall(r"\d+", torch.__version__)[:2])
-    supported = "graphlog supports {}.{} to {}.{}".format(*OLDEST_TORCH, *NEWEST_TORCH)
-    if version < OLDEST_TORCH:
-        return False, f"torch {torch.__version__} is not supported ({supported}), so its work is not recorded"
-    if version > NEWEST_TORCH:
-        return True, f"torch {torch.__version__} is untested ({supported}); run `graphlog doctor` to see what attaches"
+def _torch_version() -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", torch.__version__)[:2])
+
+
+def can_attach() -> bool:
+    return _torch_version() >= OLDEST_TORCH
+
+
+def version_warning() -> str | None:
+    if not can_attach():
+        return f"torch {torch.__version__} is not supported ({_SUPPORTED}), so its work is not recorded"
+    if _torch_version() > NEWEST_TORCH:
+        return f"torch {torch.__version__} is untested ({_SUPPORTED}); run `graphlog doctor` to see what attaches"
     return None
 
 
 def sync(wanted: set[str]) -> None:
-    """Attaches the probes for the artifacts in `wanted`, and for the word `repair`, and detaches the rest."""
-    global _attached
-    if not (wanted or _attached):
-        return
-    if problem := version_problem():
-        warn(problem[1])
-        if not problem[0]:
-            return
-    from graphlog.probes import table
+    """Attaches the probes for what is `wanted`: artifacts, `repair` or `bypass caches`. Detaches the rest."""
+    if wanted and (warning := version_warning()):
+        warn(warning)
+    if can_attach():
+        from graphlog.probes import table
 
-    _attached = bool(wanted)
-    table.sync(wanted)
+        table.sync(wanted)

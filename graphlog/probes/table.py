@@ -1,68 +1,84 @@
-"""Every patch that graphlog makes, by what turns it on."""
+"""Every patch that graphlog makes, grouped by what turns it on."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
 
-from graphlog.probes import (
-    cache_keys,
+from graphlog.probes import fresh
+from graphlog.probes.passes import edits, kernels, merges, runs, stages, step_profiler, users
+from graphlog.probes.patching.guard import call_guarded
+from graphlog.probes.patching.patch_set import PatchSet
+from graphlog.probes.repair import cache_keys
+from graphlog.probes.sites import (
+    caches,
     compiled_autograd,
     compiles,
     copy_step,
     grad_fn,
     nodes,
-    passes,
-    repair,
+    rereads,
     torch_logs,
     traces,
 )
-from graphlog.probes.passes import scopes, users
-from graphlog.probes.patching import PatchSet, shielded
+from graphlog.probes.sites.memory import inductor, partition, whole_step
 from graphlog.registry import TORCH_PREFIX
 
-_TRACING = PatchSet([*traces.PATCHES, *nodes.PATCHES, *copy_step.PATCHES])
-_BY_ARTIFACT = {
-    "annotation": PatchSet([*compiles.PATCHES, *compiled_autograd.PATCHES]),
-    "grad_fn": PatchSet(grad_fn.PATCHES),
-}
-_PASSES = PatchSet(passes.PATCHES)
+_TRACING = PatchSet([*traces.PATCHES, *nodes.PATCHES, *copy_step.PATCHES])  # for `annotation`, and for repair
+_MEMORY = (*partition.PATCHES, *inductor.PATCHES, *whole_step.PATCHES)
+_ANNOTATION = PatchSet([*compiles.PATCHES, *caches.PATCHES, *compiled_autograd.PATCHES, *_MEMORY])
+_GRAD_FN = PatchSet(grad_fn.PATCHES)
+_PASSES = PatchSet([*edits.PATCHES, *stages.PATCHES, *merges.PATCHES, *kernels.PATCHES])
+_STEPS = PatchSet(step_profiler.PATCHES)
 
-ALL = {
+ALL: dict[str, PatchSet] = {
     "tracing": _TRACING,
-    "labels": traces.while_compiling.patches,
-    "ownership": traces.while_tracing.patches,
-    **_BY_ARTIFACT,
+    "labels": traces.while_compiling,
+    "ownership": traces.while_tracing,
+    "views": traces.without_functionalization,
+    "annotation": _ANNOTATION,
+    "grad_fn": _GRAD_FN,
     "passes": _PASSES,
+    "run --profile": _STEPS,
     "torch:NAME": torch_logs.PATCHES,
     "repair": cache_keys.PATCHES,
 }
 
 
 def sync(wanted: set[str]) -> None:
-    # Some of these wrap the same functions as `annotation`, so they go on last and come off first.
-    if "passes" not in wanted or _BY_ARTIFACT["annotation"].applied != ("annotation" in wanted):
+    # `passes` wraps some of the same functions as `annotation`, so it is applied last and undone first.
+    if "passes" not in wanted or _ANNOTATION.is_applied != ("annotation" in wanted):
         _PASSES.undo()
-        scopes.thread.open.clear()
+        runs.under_way.stack.clear()
     if not wanted & {"annotation", "repair"}:
         _TRACING.undo()
-        traces.while_compiling.patches.undo()
-    elif not _TRACING.applied:
+        rereads.forget_all()
+        traces.while_compiling.undo()
+    elif not _TRACING.is_applied:
         _TRACING.apply()
-        traces.while_compiling.patches.apply()  # until the first trace ends, to know who set the labels it finds
-    for artifact, patches in _BY_ARTIFACT.items():
-        if artifact in wanted:
-            patches.apply()
-        else:
-            patches.undo()
-    if "passes" in wanted:
-        _PASSES.apply()
-    copy_step.afterwards = repair.repair_joint if "repair" in wanted else None
-    cache_keys.follow("repair" in wanted)
-    torch_logs.follow({name.removeprefix(TORCH_PREFIX) for name in wanted if name.startswith(TORCH_PREFIX)})
+        traces.while_compiling.apply()  # until the first trace ends, so that we know who set the labels that it finds
+    _ANNOTATION.set_applied("annotation" in wanted)
+    _GRAD_FN.set_applied("grad_fn" in wanted)
+    _PASSES.set_applied("passes" in wanted)
+    _STEPS.set_applied("passes" in wanted and step_profiler.is_asked_for())
+    cache_keys.set_repairing("repair" in wanted)
+    fresh.bypass_caches("bypass caches" in wanted)
+    torch_logs.turn_on({name.removeprefix(TORCH_PREFIX) for name in wanted if name.startswith(TORCH_PREFIX)})
+
+
+def read_graphs_again() -> None:
+    """Logs, and under repair corrects, what has changed in the traced graphs since they were last read."""
+    rereads.read_all()
 
 
 def start_users_pass(name: str, arguments: Sequence[object]) -> Callable[..., object] | None:
-    """Returns what to call at its end, with its result and its error."""
-    scope = shielded("watch_pass", users.start, name, arguments) if _PASSES.applied else None
-    return functools.partial(shielded, "watch_pass", users.end, scope) if isinstance(scope, scopes.Scope) else None
+    """Returns the function to call when the pass ends, with its result and its error."""
+    run = call_guarded("watch_pass", users.start, name, arguments) if _PASSES.is_applied else None
+    return functools.partial(call_guarded, "watch_pass", _end_users_pass, run) if run else None
+
+
+def _end_users_pass(run: runs.PassRun, result: object, error: BaseException | None) -> None:
+    given, traced = run.roots, [graph for graph, purpose in run.traces if purpose == "make_fx"]
+    users.end(run, result, error)
+    if not error:
+        whole_step.list_after_pass(run.name, given, traced, list(runs.graphs_in(result)))

@@ -1,28 +1,29 @@
-"""The standard `OTEL_*` variables. No message from here holds a header's value or a URL's login."""
+"""Reads the standard `OTEL_*` variables. No message from here shows a header's value or a URL's credentials."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
 from opentelemetry.sdk.resources import OTELResourceDetector
 
-from graphlog.events import Event
-from graphlog.notices import did_you_mean, warn
+from graphlog.format.events import Event
+from graphlog.runtime.errors import GraphlogError
+from graphlog.runtime.stderr import did_you_mean, warn
+from graphlog.version import __version__
 
+USER_AGENT = f"graphlog/{__version__}"
 _PROTOCOLS = ("http/protobuf", "grpc")
 _SAMPLERS = [f"{base}{name}" for base in ("", "parentbased_") for name in ("always_on", "always_off", "traceidratio")]
+_DNS_PREFIX = re.compile("dns://[^/]*/")  # a name server may stand between the slashes
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
-class SettingError(Exception):
-    """A variable's value leaves nowhere to send to."""
-
-
 @dataclass(frozen=True)
-class Target:
+class OtlpSettings:
     protocol: str
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
@@ -31,9 +32,10 @@ class Target:
     certificate: str
     client_certificate: str
     client_key: str
+    dns_target: str  # the endpoint as it was given, if it has gRPC's form dns:///host:port
 
     @property
-    def shown(self) -> str:
+    def url_without_secrets(self) -> str:
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -42,13 +44,13 @@ def _value(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _name(option: str) -> str:
-    """The variable for traces if it is set, or else the one for all signals."""
+def _otlp_variable(option: str) -> str:
+    """The name of the variable for traces if that is set, and otherwise of the one for all signals."""
     specific = f"OTEL_EXPORTER_OTLP_TRACES_{option}"
     return specific if _value(specific) else f"OTEL_EXPORTER_OTLP_{option}"
 
 
-def _choice(name: str, known: tuple[str, ...] | list[str], default: str) -> str:
+def _choice(name: str, known: Sequence[str], default: str) -> str:
     word = _value(name).lower() or default
     if word not in known:
         warn(f"{name}={word[:80]} is not supported, so {default} is used.{did_you_mean(word, known, cutoff=0.75)}")
@@ -65,63 +67,84 @@ def _number(name: str, low: float, high: float, default: float) -> float:
     return default
 
 
-def switched_off() -> str | None:
+def exporter_names() -> list[str]:
+    return list(dict.fromkeys(re.findall(r"[^,\s]+", _value("OTEL_TRACES_EXPORTER").lower())))
+
+
+def why_disabled(*, has_argument: bool = False) -> str | None:
+    """A `span_exporter` argument overrides OTEL_TRACES_EXPORTER, as arguments override variables everywhere."""
     if _value("OTEL_SDK_DISABLED").lower() == "true":
         return "OTEL_SDK_DISABLED is true"
-    return "OTEL_TRACES_EXPORTER is none" if _value("OTEL_TRACES_EXPORTER").lower() == "none" else None
+    return "OTEL_TRACES_EXPORTER is none" if exporter_names() == ["none"] and not has_argument else None
 
 
-def sampled_out(started: Event) -> str | None:
-    """One decision for the whole run. It depends on the trace id alone, so all ranks take the same."""
+def why_not_sampled(run_started: Event) -> str | None:
+    """A run is sampled as a whole. The decision depends only on the trace id, so all ranks make the same one."""
     sampler = _choice("OTEL_TRACES_SAMPLER", _SAMPLERS, "parentbased_always_on")
-    if sampler.startswith("parentbased_") and "sampled" in started:
-        return None if started["sampled"] else "the parent span is not sampled"
-    kept = sampler.endswith("always_on")
+    if sampler.startswith("parentbased_") and "sampled" in run_started:
+        return None if run_started["sampled"] else "the parent span is not sampled"
+    is_sampled = sampler.endswith("always_on")
     if sampler.endswith("traceidratio"):
         from opentelemetry.sdk.trace.sampling import Decision, TraceIdRatioBased
 
         by_ratio = TraceIdRatioBased(_number("OTEL_TRACES_SAMPLER_ARG", 0, 1, 1))
-        kept = by_ratio.should_sample(None, int(started["trace_id"], 16), "run").decision is not Decision.DROP
-    return None if kept else f"OTEL_TRACES_SAMPLER={sampler} left it out"
+        is_sampled = by_ratio.should_sample(None, int(run_started["trace_id"], 16), "run").decision is not Decision.DROP
+    return None if is_sampled else f"OTEL_TRACES_SAMPLER={sampler} left it out"
 
 
 def resource_attributes() -> dict[str, object]:
     return dict(OTELResourceDetector().detect().attributes)
 
 
-def target() -> Target:
-    protocol = _choice(_name("PROTOCOL"), _PROTOCOLS, "http/protobuf")
-    timeout = _number(_name("TIMEOUT"), 0, 10**7, 10) or 10
-    return Target(
-        protocol,
-        _url(protocol),
-        _headers(),
-        # The specification counts in milliseconds and Python's SDK in seconds. Each is absurd in the other's range.
-        timeout / 1000 if timeout >= 500 else timeout,
-        _choice(_name("COMPRESSION"), ("none", "gzip", "deflate"), "none"),
-        *(_file(_name(option)) for option in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")),
+def otlp_settings(protocol: str | None = None) -> OtlpSettings:
+    protocol = protocol or _choice(_otlp_variable("PROTOCOL"), _PROTOCOLS, "http/protobuf")
+    timeout = _number(_otlp_variable("TIMEOUT"), 0, 10**7, 10) or 10
+    endpoint = _value(_otlp_variable("ENDPOINT"))
+    return OtlpSettings(
+        protocol=protocol,
+        url=_url(protocol),
+        headers=_headers(),
+        # The specification means milliseconds and Python's SDK means seconds. The size shows which the user meant.
+        timeout=timeout / 1000 if timeout >= 500 else timeout,
+        compression=_compression(protocol),
+        certificate=_file(_otlp_variable("CERTIFICATE")),
+        client_certificate=_file(_otlp_variable("CLIENT_CERTIFICATE")),
+        client_key=_file(_otlp_variable("CLIENT_KEY")),
+        dns_target=endpoint if _DNS_PREFIX.match(endpoint) else "",
     )
 
 
+def _compression(protocol: str) -> str:
+    name = _otlp_variable("COMPRESSION")
+    compression = _choice(name, ("none", "gzip", "deflate"), "none")
+    if protocol == "grpc" and compression == "deflate":
+        raise GraphlogError(f"{name}=deflate cannot be used with grpc, because the Collector rejects it. Use gzip")
+    return compression
+
+
 def _url(protocol: str) -> str:
-    name = _name("ENDPOINT")
+    name = _otlp_variable("ENDPOINT")
     url = _value(name) or f"http://localhost:{4317 if protocol == 'grpc' else 4318}"
+    if dns_prefix := _DNS_PREFIX.match(url):
+        if protocol != "grpc":
+            raise GraphlogError(f"{name} starts with dns://, which needs OTEL_EXPORTER_OTLP_PROTOCOL=grpc")
+        url = url[dns_prefix.end() :]
     if protocol == "grpc" and "://" not in url:
-        url = f"{'http' if _value(_name('INSECURE')).lower() == 'true' else 'https'}://{url}"
+        url = f"{'http' if _value(_otlp_variable('INSECURE')).lower() == 'true' else 'https'}://{url}"
     try:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError
     except ValueError:
-        raise SettingError(f"{name} is no URL such as http://collector:4318") from None
+        raise GraphlogError(f"{name} is not a URL such as http://collector:4318") from None
     if protocol == "grpc" or "TRACES" in name:
         return url
     return parts._replace(path=parts.path.rstrip("/") + "/v1/traces").geturl()
 
 
 def _headers() -> dict[str, str]:
-    """The SDK's parser logs an entry that it cannot read, value and all."""
-    name, headers = _name("HEADERS"), {}
+    """The SDK's parser is not used, because it logs an invalid entry together with its secret value."""
+    name, headers = _otlp_variable("HEADERS"), {}
     for number, entry in enumerate(_value(name).split(","), 1):
         key, equals, value = (unquote(part).strip() for part in entry.partition("="))
         if equals and _HEADER_NAME.fullmatch(key) and value.isascii() and value.isprintable():
@@ -133,5 +156,5 @@ def _headers() -> dict[str, str]:
 
 def _file(name: str) -> str:
     if (path := _value(name)) and not os.path.isfile(path):
-        raise SettingError(f"{name} names no file")  # the value may be the key itself
+        raise GraphlogError(f"{name} names no file")  # not shown, in case the value is the key itself
     return path and os.path.abspath(path)

@@ -1,9 +1,5 @@
 """The `passes` artifact: what each step after tracing does to nodes and their metadata.
 
-`shadows` remembers each node as the log last told it, and `edits` notes where new nodes come from. At the edges of a
-pass (`scopes`, at the places that `sites` lists) `changes` compares the real graph with its shadow.
+`snapshots` keeps each node's last logged metadata, and `edits` notes where new nodes come from. `stages` has the places
+where a pass begins and ends. There, `runs` has `changes` compare the real graph with its snapshot.
 """
-
-from graphlog.probes.passes import edits, kernels, merges, sites
-
-PATCHES = (*edits.PATCHES, *sites.PATCHES, *merges.PATCHES, *kernels.PATCHES)

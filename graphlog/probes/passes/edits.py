@@ -2,120 +2,113 @@
 
 from __future__ import annotations
 
-import sys
 import weakref
-from types import FrameType
 from typing import Any
 
 import torch
 
-from graphlog.probes import graphs
-from graphlog.probes.passes import scopes, shadows
-from graphlog.probes.passes.shadows import COMPUTING, Birth, Shadow
-from graphlog.probes.patching import Patch
-from graphlog.probes.places import OWN_DIR, TORCH_DIR, caller
-from graphlog.values import clean_text
-
-_TRACER = torch.fx.proxy.__file__
-_PLUMBING = (OWN_DIR, *(f"{TORCH_DIR}fx/{name}.py" for name in ("graph", "proxy", "node", "interpreter")))
-_HELPERS = frozenset(
-    {"tracked_create_node", "graph_call_function", "replace_with_graph", "replace_by_example", "run_node"}
-)
+from graphlog.format.attributions import COMPUTING
+from graphlog.format.graph_purposes import TORCH_INTERNAL, is_pattern
+from graphlog.format.sanitize import sanitize_text
+from graphlog.probes import torch_api
+from graphlog.probes.passes import runs, snapshots
+from graphlog.probes.passes.snapshots import GraphSnapshot, NodeOrigin
+from graphlog.probes.patching.patch import Patch
+from graphlog.probes.tracing import graphs
+from graphlog.probes.tracing.frames import callers, running_code
+from graphlog.probes.tracing.places import OWN_DIR
+from graphlog.probes.tracing.state import TraceState, state
 
 
 def _created(call: tuple[Any, ...], node: Any) -> None:
-    if node.op not in COMPUTING:
+    fx_graph, trace = call[0], state.thread.traces[-1] if state.thread.traces else None
+    if node.op not in COMPUTING or (trace and is_pattern(trace.graph.purpose)):
         return
-    graph, traces = call[0], graphs.thread.traces
-    tracing = traces[-1].tracing if traces else None
-    if tracing and traces[-1].purpose == "pattern":
-        return
-    shadow = shadows.of_graph(graph)
-    birth = Birth(node)
-    if (earlier := shadow.births.get(id(node))) and earlier.traced:
-        shadow.stillborn.append(earlier)  # it was erased and freed, and this node has its address
-    shadow.births[id(node)] = birth
-    frame = sys._getframe(2)
-    traced = graphs.known.get(id(graph))
-    if tracing and getattr(tracing.tracer, "graph", None) is graph:
-        traced = traces[-1]
-        if len(shadow.births) == 1:
-            scopes.note_trace(graph, traced)
-        if (origin := _what_runs(tracing)) is not None:
-            birth.origin = weakref.ref(origin)
-    if traced and not traced.quiet and not shadow.traced and _is_tracers(frame):
-        birth.traced = True
-    elif scopes.thread.open and shadow.traced:
-        birth.made_by = _maker(frame)
-        _note_surroundings(graph, shadow, birth)
-    elif scopes.thread.open and frame.f_code.co_name != "node_copy":  # the partitioner makes many copies
-        birth.made_by = _maker(frame)
+    snapshot = snapshots.of_graph(fx_graph)
+    if (earlier := snapshot.origins.get(id(node))) and earlier.was_traced:
+        snapshot.erased_early.append(earlier)  # it was erased and freed, and this node has its address
+    origin = snapshot.origins[id(node)] = NodeOrigin(node)
+    graph = graphs.known(fx_graph)
+    if trace and getattr(trace.tracer, "graph", None) is fx_graph:
+        graph = trace.graph
+        if len(snapshot.origins) == 1:
+            runs.note_trace(fx_graph, graph)
+        if (source := _node_being_retraced(trace)) is not None:
+            origin.traced_from = weakref.ref(source)
+    caller = next(frame.f_code for frame in callers() if not frame.f_code.co_filename.startswith(OWN_DIR))
+    is_new_and_logged = graph and graph.purpose not in TORCH_INTERNAL and not snapshot.state
+    if is_new_and_logged and caller.co_filename == torch_api.TRACER_FILE:
+        origin.was_traced = True
+    elif runs.under_way.stack and snapshot.state:
+        origin.made_by = _made_by()
+        _note_surroundings(fx_graph, snapshot, origin)
+    elif runs.under_way.stack and caller.co_name != torch_api.NODE_COPY_FRAME:  # the partitioner makes many copies
+        origin.made_by = _made_by()
 
 
-def _is_tracers(frame: FrameType | None) -> bool:
-    while frame and frame.f_code.co_filename.startswith(OWN_DIR):
-        frame = frame.f_back
-    return frame is not None and frame.f_code.co_filename == _TRACER
-
-
-def _what_runs(tracing: Any) -> Any:
-    """The node being retraced. A subgraph that is called, not interpreted, runs as the code that FX generated."""
-    source = tracing.source.node if tracing.source else None
-    if source is None:
-        if torch._C._current_autograd_node() is not None:
+def _node_being_retraced(trace: TraceState) -> Any:
+    """A subgraph that is called, and not interpreted, runs as the code that FX generated for it."""
+    node = trace.interpreted.node if trace.interpreted else None
+    if node is None:
+        if torch_api.current_autograd_node() is not None:
             return None
-    elif source.op != "call_module" and not isinstance(source.target, torch._ops.HigherOrderOperator):
-        return source
-    generated = caller("run_node" if source is not None else "trace")
-    return generated if isinstance(generated, torch.fx.Node) else source
+    elif node.op != "call_module" and not isinstance(node.target, torch._ops.HigherOrderOperator):
+        return node
+    code = running_code(torch_api.TRACE_FRAME if node is None else torch_api.INTERPRETER_FRAME)
+    return code if isinstance(code, torch.fx.Node) else node
 
 
-def _maker(frame: FrameType | None) -> str | None:
-    while frame and (frame.f_code.co_filename.startswith(_PLUMBING) or frame.f_code.co_name in _HELPERS):
-        frame = frame.f_back
-    if frame is None:
-        return None
-    file = frame.f_code.co_filename
-    file = "torch/" + file.removeprefix(TORCH_DIR) if file.startswith(TORCH_DIR) else file
-    return clean_text(f"{frame.f_code.co_name} at {file}:{frame.f_lineno}")
+def _made_by() -> str | None:
+    """The function, file and line of the pass that is making a node."""
+    for frame in callers():
+        name, file = frame.f_code.co_name, frame.f_code.co_filename
+        if (
+            not file.startswith((OWN_DIR, *torch_api.GRAPH_EDITING_FILES))
+            and name not in torch_api.GRAPH_EDITING_FRAMES
+        ):
+            if file.startswith(torch_api.TORCH_DIR):
+                file = "torch/" + file.removeprefix(torch_api.TORCH_DIR)
+            return sanitize_text(f"{name} at {file}:{frame.f_lineno}")
+    return None
 
 
-def _note_surroundings(graph: Any, shadow: Shadow, birth: Birth) -> None:
-    if shadow.wiring is None:  # no node can have been rewired to a new one yet
-        shadow.wiring = {id(node): tuple(map(id, node._input_nodes)) for node in graph.nodes}
+def _note_surroundings(graph: Any, snapshot: GraphSnapshot, origin: NodeOrigin) -> None:
+    if snapshot.inputs_before is None:  # this is the first new node, so no node has a new one as its input yet
+        snapshot.inputs_before = {id(node): tuple(map(id, node._input_nodes)) for node in graph.nodes}
     if (at := getattr(graph._insert, "__self__", None)) is not None:
-        neighbour = shadow.birth(at)
-        birth.anchor = neighbour.anchor if neighbour else shadow.record(at)
+        neighbour = snapshot.origin(at)
+        origin.inserted_at = neighbour.inserted_at if neighbour else snapshot.of(at)
 
 
 def _copied(call: tuple[Any, ...], copy: Any) -> None:
-    shadow = shadows.known.get(call[0])
-    if not shadow or len(call) < 2 or not (birth := shadow.birth(copy)):
+    snapshot = snapshots.known.get(call[0])
+    if not snapshot or len(call) < 2 or not (origin := snapshot.origin(copy)):
         return
     original = call[1]
-    birth.copy_of = shadows.in_log(original)
-    if (theirs := shadows.known.get(original.graph)) and (earlier := theirs.birth(original)):
-        birth.replaced, birth.made_by = earlier.replaced, earlier.made_by
+    origin.copy_of = snapshots.as_logged(original)
+    if (theirs := snapshots.known.get(original.graph)) and (earlier := theirs.origin(original)):
+        origin.replaced, origin.made_by = earlier.replaced, earlier.made_by
 
 
 def _replacing(old: Any, replace_with: Any = None, *args: object, **kwargs: object) -> None:
-    shadow = shadows.known.get(old.graph)
-    if not shadow or not isinstance(replace_with, torch.fx.Node) or replace_with is old:
+    snapshot = snapshots.known.get(old.graph)
+    if not snapshot or not isinstance(replace_with, torch.fx.Node) or replace_with is old:
         return
-    record = shadows.in_log(old)
-    if record:
-        shadow.successors[record] = weakref.ref(replace_with), replace_with in old._input_nodes
-    earlier = shadow.birth(old)
+    logged = snapshots.as_logged(old)
+    if logged:
+        snapshot.successors[logged] = weakref.ref(replace_with), replace_with in old._input_nodes
+    earlier = snapshot.origin(old)
     stood_for = earlier.replaced if earlier else ()
     for other in stood_for:
-        shadow.successors[other] = weakref.ref(replace_with), False
-    if birth := shadow.birth(replace_with):
-        birth.replaced = tuple(dict.fromkeys((*birth.replaced, *([record] if record else ()), *stood_for)))
+        snapshot.successors[other] = weakref.ref(replace_with), False
+    if origin := snapshot.origin(replace_with):
+        origin.replaced = tuple(dict.fromkeys((*origin.replaced, *([logged] if logged else ()), *stood_for)))
 
 
 def _deep_copied(call: tuple[Any, ...], copy: Any) -> None:
-    if (original := shadows.known.get(call[0])) and (original := original if original.traced else original.twin):
-        shadows.of_graph(copy).twin = original
+    copied = snapshots.known.get(call[0])
+    if copied and (original := copied if copied.state else copied.deep_copy_of):
+        snapshots.of_graph(copy).deep_copy_of = original
 
 
 PATCHES = (

@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 
-from graphlog.probes.passes import scopes, shadows
-from graphlog.probes.passes.scopes import Scope
-from graphlog.probes.patching import Patch
+from graphlog.probes.passes import runs, snapshots
+from graphlog.probes.passes.runs import PassRun
+from graphlog.probes.patching.patch import Patch
 
 
-def _start(fx_g: Any, *args: object, **kwargs: object) -> Scope | None:
-    if not scopes.thread.open:
+def _start(fx_g: Any, *args: object, **kwargs: object) -> PassRun | None:
+    if not runs.under_way.stack:
         return None
-    outer = scopes.thread.open[-1]
-    return Scope(f"{outer.name}.fx_graph_cse", outer.stage).enter([fx_g])
+    outer = runs.under_way.stack[-1]
+    return PassRun(f"{outer.name}.fx_graph_cse", outer.stage).enter([fx_g])
 
 
 def _arguments(node: Any) -> list[Any]:
@@ -24,35 +24,32 @@ def _arguments(node: Any) -> list[Any]:
     return found
 
 
-def _finish(scope: Scope, result: Any) -> None:
-    """A node without a copy was merged into whatever the copy of its user reads in its place."""
-    graph = scope.holders[0]
-    old, new = shadows.of_graph(graph), shadows.of_graph(result)
-    copies = {birth.copy_of: node for node in result.nodes if (birth := new.birth(node)) and birth.copy_of}
-    became = {node: copies[record] for node in graph.nodes if (record := old.record(node)) in copies and record}
+def _report(run: PassRun, result: Any) -> None:
+    """A node that has no copy was merged into the node that the copy of its user reads in its place."""
+    graph = run.roots[0]
+    before, after = snapshots.of_graph(graph), snapshots.of_graph(result)
+    copies = {origin.copy_of: node for node in result.nodes if (origin := after.origin(node)) and origin.copy_of}
+    became = {node: copies[old] for node in graph.nodes if (old := before.of(node)) and old in copies}
     became.update(zip(graph.find_nodes(op="output"), result.find_nodes(op="output"), strict=False))
     events = []
     for node in reversed(graph.nodes):
-        if node in became or not (record := old.record(node)):
+        if node in became or not (old := before.of(node)):
             continue
         user = next((user for user in node.users if user in became), None)
-        heir = None if user is None else dict(zip(_arguments(user), _arguments(became[user]), strict=True))[node]
-        if heir is not None and (survivor := shadows.in_log(heir)):
-            became[node] = heir
-            events.append(old.event("node.merged", record, scope.context) | {"into": survivor.relative()})
+        equal = None if user is None else dict(zip(_arguments(user), _arguments(became[user]), strict=True))[node]
+        if equal is not None and (survivor := snapshots.as_logged(equal)):
+            became[node] = equal
+            events.append(before.event("node.merged", old, run.context) | {"into": survivor.relative()})
         else:
-            events.append(old.event("node.erased", record, scope.context) | {"reason": "removed"})
-    scope.emit(events[::-1])
+            events.append(before.event("node.erased", old, run.context) | {"reason": "removed"})
+    run.emit(events[::-1])
 
 
-def _end(scope: Scope, result: Any) -> None:
+def _end(run: PassRun, result: Any) -> None:
     try:
-        _finish(scope, result)
+        _report(run, result)
     finally:
-        scope.leave()
+        run.leave()
 
 
-PATCHES = (
-    Patch("torch._functorch.compile_utils", "fx_graph_cse", _start, _end, lambda scope, error: scope.leave((), error),
-          imported=True),
-)  # fmt: skip
+PATCHES = (Patch("torch._functorch.compile_utils", "fx_graph_cse", _start, _end, PassRun.fail, imported=True),)

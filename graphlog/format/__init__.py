@@ -1,0 +1,1 @@
+"""What a line of the log is: its events, its fields and its values."""

@@ -1,0 +1,1 @@
+"""Reads log files, and rebuilds the run that they describe."""

@@ -1,0 +1,194 @@
+"""Finds a run's files, and reads each as blocks of whole UTF-8 lines however it was saved."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import os
+import re
+import stat
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from graphlog.runtime.errors import GraphlogError
+
+MAX_LINE_BYTES = 16 * 2**20
+MAX_FOLDER_DEPTH = 5
+_BLOCK = 2**16  # larger ones are slower: malloc maps fresh pages for each
+_SUFFIXES = (".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz")
+_NOT_READ = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ\x00": "xz", b"BZh": "bz2", b"PK\x03\x04": "zip"}  # by first bytes
+_RUN = re.compile(rb'"run": ?"([^"]*)"')
+_TIME = re.compile(rb'"ts": ?(\d{1,20})')
+
+
+class CutShort(Exception):
+    """A compressed file ends early or is damaged. What came before is good."""
+
+
+class Unreadable(GraphlogError):
+    """A file cannot be opened, or holds no text."""
+
+    def __init__(self, path: Path, reason: object) -> None:
+        super().__init__(f"cannot read {path}: {reason}")
+        self.reason = str(reason)
+
+
+def blocks(path: Path, advance: Callable[[int], None] | None = None) -> Iterator[bytes]:
+    """Calls `advance` with the number of bytes that each step has read from disk."""
+    try:
+        with open(path, "rb") as file:
+            _refuse_other_compression(path, file.peek(6))
+            stream: IO[bytes] | gzip.GzipFile = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            rest, position = bytearray(), 0
+            try:
+                for data in _as_utf8(stream):
+                    if advance and file.seekable():
+                        advance(file.tell() - position)
+                        position = file.tell()
+                    end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
+                    if len(rest) + (0 if end else len(data)) > MAX_LINE_BYTES:
+                        raise GraphlogError(
+                            f"{path} is no graphlog log: a line is over {MAX_LINE_BYTES // 2**20} MiB long"
+                        )
+                    if end:
+                        yield b"".join((rest, memoryview(data)[:end]))  # one copy, not two
+                        rest.clear()
+                    rest += data[end:]
+            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+                yield bytes(rest)
+                raise CutShort from error
+            yield bytes(rest)
+    except OSError as error:
+        raise Unreadable(path, error.strerror or error) from None
+
+
+def _refuse_other_compression(path: Path, start: bytes) -> None:
+    for magic, name in _NOT_READ.items():
+        if start.startswith(magic):
+            raise Unreadable(path, f"it is compressed with {name}, and is not text or gzip; decompress it first")
+
+
+def _as_utf8(stream: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:
+    read = getattr(stream, "read1")  # noqa: B009 - unlike read, it returns the data that comes before a damaged end
+    data = read(_BLOCK)
+    is_utf16 = data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # what PowerShell's > writes
+    decoder = codecs.getincrementaldecoder("utf-16")("replace") if is_utf16 else None
+    while data:
+        yield decoder.decode(data).encode() if decoder else data
+        data = read(_BLOCK)
+
+
+class EmptyRun(NamedTuple):
+    """A run that `latest` points to, and that left no log."""
+
+    folder: Path  # of runs
+    run: str
+    earlier: Path | None  # the folder of the newest run that did leave one
+
+    def __str__(self) -> str:
+        cause = f"the latest run in {self.folder}, {self.run}, has no log: it recorded nothing, or was deleted"
+        earlier = f", or name the earlier run: {self.earlier}" if self.earlier else ""
+        return f"{cause}. See what it printed and record it again{earlier}"
+
+
+def empty_latest_run(path: Path) -> EmptyRun | None:
+    """`path` is a folder of runs or its `latest`. Recording points `latest` at a run before the run has any file."""
+    link = path if path.name == "latest" else path / "latest"
+    if not os.path.islink(link) or any(_logs_under(link)):
+        return None
+    earlier = max(_logs_under(link.parent), key=start_time, default=None)
+    return EmptyRun(link.parent, Path(os.readlink(link)).name, earlier and earlier.parent)
+
+
+def runs_beside(files: Sequence[Path]) -> list[tuple[Path, ...]]:
+    """The other logs in the folders of runs that hold `files`, by run and the newest first."""
+    own = {Path(os.path.realpath(file)) for file in files if file.is_file()}
+    one_per_folder = {file.parent: file for file in own}.values()
+    folders_of_runs = {file.parent.parent for file in one_per_folder if _is_in_a_folder_of_runs(file)}
+    runs: dict[str, list[Path]] = {}
+    for folder in sorted(folders_of_runs):
+        for file in _logs_under(folder, depth=1):
+            if file not in own and file.parent != folder:
+                runs.setdefault(file.parent.name, []).append(file)
+    return sorted(map(tuple, runs.values()), key=lambda run: start_time(run[0]), reverse=True)
+
+
+def _is_in_a_folder_of_runs(file: Path) -> bool:
+    """A log that was saved elsewhere must not make us search whatever lies around it."""
+    run = _RUN.search(_first_line(file))
+    return os.path.islink(file.parent.parent / "latest") or bool(run and run[1] == os.fsencode(file.parent.name))
+
+
+def start_time(file: Path) -> int:
+    return _time_in(_first_line(file))
+
+
+def _time_in(line: bytes) -> int:
+    return int(match[1]) if (match := _TIME.search(line)) else 0
+
+
+def find_files(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
+    found: dict[str, Path] = {}
+    for path in map(Path, paths):
+        try:
+            is_folder = stat.S_ISDIR(path.stat().st_mode)
+        except OSError as error:
+            raise GraphlogError(f"cannot read {path}: {error.strerror}") from None
+        for file in _one_run_in(path) if is_folder else [path]:
+            found.setdefault(os.path.realpath(file), file)
+    return list(found.values())
+
+
+def _one_run_in(folder: Path) -> list[Path]:
+    """The folder's own files or else its newest run's, with that run's files from other hosts' folders."""
+    by_first_line: dict[bytes, Path] = {}
+    for file in _logs_under(folder):
+        key = _first_line(file) or os.fsencode(file)
+        same = by_first_line.setdefault(key, file)  # a file may be there twice, or beside its own .gz
+        if file.suffix != ".gz" and (same.suffix == ".gz" or file.stat().st_size > same.stat().st_size):
+            by_first_line[key] = file
+    if not by_first_line:
+        raise GraphlogError(f"no .jsonl log in {folder}; record one with GRAPHLOG=annotation or `graphlog run`")
+    runs = {file: (match[1] if (match := _RUN.search(line)) else None) for line, file in by_first_line.items()}
+    latest = Path(os.path.realpath(folder / "latest"))
+    chosen = [file for file in runs if Path(os.path.realpath(file.parent)) == latest]
+    chosen = chosen or [file for file in runs if file.parent == folder]
+    if not chosen:
+        newest = by_first_line[max(by_first_line, key=_time_in)]
+        # A file without a line belongs to the run in whose folder it lies.
+        chosen = [newest, *(file for file, run in runs.items() if run is None and file.parent == newest.parent)]
+    wanted = {runs[file] for file in chosen} - {None}
+    return sorted({*chosen, *(file for file, run in runs.items() if run in wanted)}, key=_natural_order)
+
+
+def _logs_under(folder: Path, depth: int = MAX_FOLDER_DEPTH) -> Iterator[Path]:
+    for parent, children, names in os.walk(folder):
+        deep = len(Path(parent).relative_to(folder).parts) >= depth
+        children[:] = [] if deep else sorted(name for name in children if not name.startswith("."))
+        for name in sorted(names):
+            if name.lower().endswith(_SUFFIXES) and not name.startswith("._") and Path(parent, name).is_file():
+                yield Path(parent, name)
+
+
+def is_named_like_a_log(file: Path) -> bool:
+    """Whether graphlog itself would have given a file this name. A run's folder may hold the user's files too."""
+    return re.match(r"rank\d", file.name) is not None
+
+
+def is_log(file: Path) -> bool:
+    return _first_line(file).startswith(b'{"v":')
+
+
+def _first_line(file: Path) -> bytes:
+    try:
+        block = next(filter(bytes.strip, blocks(file)), b"")
+    except (CutShort, GraphlogError):
+        return b""
+    line = block.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0].strip()
+    return line if _RUN.search(line) else b""
+
+
+def _natural_order(file: Path) -> list[str]:
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", f"{file.name}/{file}")]

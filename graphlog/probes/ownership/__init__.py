@@ -1,0 +1,1 @@
+"""Finds the forward code that really made each backward node."""

@@ -1,0 +1,1 @@
+"""How a patch is applied to PyTorch, kept from harming it, and undone."""

@@ -1,0 +1,1 @@
+"""Repair, the only part of graphlog that changes a graph."""

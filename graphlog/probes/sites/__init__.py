@@ -1,0 +1,1 @@
+"""One module for each place where PyTorch decides something. Each has a table of patches."""

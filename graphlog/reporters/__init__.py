@@ -1,0 +1,1 @@
+"""Renders what the analysis returns. A reporter decides nothing."""

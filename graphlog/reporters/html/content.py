@@ -1,0 +1,130 @@
+"""Gathers what the report shows from the same analysis that the commands print."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from graphlog.analysis import summary, wording
+from graphlog.analysis.check.checker import Check
+from graphlog.analysis.check.findings import Finding, Group, cause, grouped
+from graphlog.analysis.check.rules import RULES
+from graphlog.analysis.check.rules.passes import advice
+from graphlog.analysis.check.whole_log import check_log
+from graphlog.analysis.memory.answer import memory_of
+from graphlog.logs.compiles import whole_compiles
+from graphlog.logs.reader import Log
+from graphlog.reporters.html.drawing import FLAGS, STORIES_PER_BLOB
+from graphlog.reporters.html.heading import heading
+from graphlog.reporters.html.label_coverage import LabelCoverage
+from graphlog.reporters.html.memory_costs import memory_costs
+from graphlog.reporters.html.packing import Blobs
+from graphlog.reporters.html.selection import FindingsByProcess, GraphSelection
+from graphlog.reporters.html.time_costs import TimeCosts
+from graphlog.reporters.text.summary import title
+from graphlog.runtime.errors import GraphlogError
+from graphlog.version import __version__
+
+_EVENTS_KEPT = 300_000  # a log up to this size is decoded once for both passes
+
+
+def gather(log: Log, blobs: Blobs, rank: int | None, max_nodes: int, trace: str | None) -> dict[str, Any]:
+    """The overview's data; each graph's goes to `blobs`. `rank` and `max_nodes` do not limit the findings."""
+    run = summary.summarise(log)
+    ranks = sorted(number for group in run["groups"] for number in group["ranks"])
+    if rank is not None and rank not in ranks:
+        known = wording.ranks(ranks) if ranks else "no events"
+        raise GraphlogError(f"rank {rank} is not in the log, which has {known}")
+    if run["events"] <= _EVENTS_KEPT:
+        log.keep_events()
+    time = None if trace is None else TimeCosts(trace, log, rank)
+    log.progress.show("checking")
+    check = Check()
+    findings = list(check_log(check, log))
+    groups = grouped(findings)
+    selection = GraphSelection(blobs, _numbered(findings, groups), max_nodes, log.progress)
+    labels, has_sizes = LabelCoverage(), False
+    for compile in whole_compiles(log):
+        if rank in (None, compile.process.rank):
+            selection.add(compile)
+            labels.add(compile)
+            if time:
+                time.add(compile)
+            has_sizes |= bool(compile.events("tensors.listed"))
+    costs, notices = [time.costs()] if time else [], [*log.problems(), *selection.notices()]
+    try:
+        costs += [memory_costs(memory_of(log, rank))] if has_sizes else []
+    except GraphlogError as error:
+        notices.append(f"saved memory is not shown: {error}")
+    if rank is not None and ranks[1:]:
+        notices.append(f"only the graphs of rank {rank} are drawn; the findings are those of every rank")
+    return _about(run, ranks) | {
+        **heading(groups, check.coverage),
+        "notices": list(dict.fromkeys(notices)),
+        "findings": [_finding(group, len(ranks) > 1) for group in groups],
+        "graphs": selection.entries(),
+        "undrawn": selection.skipped,
+        "coverage": labels.data(),
+        "costs": [each.pack(blobs) for each in costs],
+    }
+
+
+def _about(run: dict[str, Any], ranks: list[int]) -> dict[str, Any]:
+    return {
+        "version": __version__,
+        "flags": FLAGS,
+        "storiesPerBlob": STORIES_PER_BLOB,
+        **{key: run[key] for key in ("versions", "events")},
+        "command": shlex.join(run["command"]),
+        "ranks": wording.ranks(ranks) if ranks else "no rank",
+        "manyRanks": len(ranks) > 1,
+        "compiles": [_compiles(group) for group in run["groups"]],
+    }
+
+
+def _compiles(group: dict[str, Any]) -> dict[str, Any]:
+    rows = [
+        {
+            "id": entry["compile_id"],
+            "title": title(entry),
+            "started": bool(entry["function"]),
+            "where": wording.line_of(entry),
+            "seconds": entry["seconds"],
+            "hits": list(dict.fromkeys(entry["cache_hits"])),
+            "misses": list(entry["cache_misses"].items()),
+            "error": entry["error"],
+            "fallback": entry["fallback_reason"],
+        }
+        for entry in group["compiles"]
+    ]
+    return {
+        "ranks": group["ranks"],
+        "title": wording.ranks(group["ranks"]),
+        "rows": rows,
+        "verdicts": group["verdicts"],
+    }
+
+
+def _finding(group: Group, many_ranks: bool) -> dict[str, Any]:
+    first, rule = group.first, RULES[group.first["rule"]]
+    return {
+        **{key: first.get(key) for key in ("rule", "severity", "message", "line", "text", "pass")},
+        "title": rule.title,
+        "why": rule.why,
+        "remedy": advice(first),
+        "where": wording.line_of(first),
+        "count": group.count,
+        "modules": wording.some(list(group.modules), 4),
+        "ranks": wording.ranks(group.by_rank) if many_ranks else "",
+    }
+
+
+def _numbered(findings: Iterable[Finding], groups: list[Group]) -> FindingsByProcess:
+    """Each finding, with its place among `groups`."""
+    numbers = {cause(group.first): number for number, group in enumerate(groups)}
+    result: dict[tuple[int, int], dict[tuple[str, str], tuple[Finding, int]]] = defaultdict(dict)
+    for found in findings:
+        result[found["rank"], found["pid"]].setdefault((found["graph"], found["node"]), (found, numbers[cause(found)]))
+    return result

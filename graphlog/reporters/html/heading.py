@@ -1,0 +1,40 @@
+"""The top of the overview: the result, which run it is about, and what was not seen of that run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphlog.analysis import wording
+from graphlog.analysis.check.coverage import Coverage
+from graphlog.analysis.check.findings import SEVERITIES, Group
+from graphlog.reporters.text.conclusion import runs_judged
+
+
+def heading(groups: Sequence[Group], coverage: Coverage) -> dict[str, Any]:
+    gaps = coverage.gaps()
+    severities = {group.first["severity"] for group in groups}
+    is_doubtful = "warning" in severities or gaps or coverage.fallbacks
+    return {
+        "conclusion": _conclusion(groups, coverage),
+        "tone": "error" if "error" in severities else "warning" if is_doubtful else "good",
+        "run": "; ".join(runs_judged(coverage)) or "an unknown run",
+        "gaps": [gap._asdict() for gap in gaps],
+        "caveats": [caveat for caveat in coverage.caveats() if not caveat.startswith("not seen: ")],
+    }
+
+
+def _conclusion(groups: Sequence[Group], coverage: Coverage) -> str:
+    """Shorter than the last line of `check`. The gaps are listed under it, and each graph gives its own node count."""
+    counts = []
+    for severity in SEVERITIES[:2]:
+        if same := [group for group in groups if group.first["severity"] == severity]:
+            nodes = wording.plural(sum(group.count for group in same), "node")
+            counts.append(f"{wording.plural(len(same), severity)} ({nodes})")
+    if not counts and not coverage.nodes and coverage.why_nothing():
+        return "nothing to check"
+    on_ranks = f" on {wording.ranks(coverage.ranks)}" if len(coverage.ranks) > 1 else ""
+    if coverage.gaps():
+        return f"incomplete: {', '.join(counts) or 'nothing wrong'} in the part that was seen{on_ranks}"
+    scope = " in the code that was compiled" if coverage.fallbacks else "" if counts else " in the whole run"
+    return f"{', '.join(counts) or 'no errors'}{scope}{on_ranks}"

@@ -1,0 +1,55 @@
+"""Puts the template, styles, scripts and data into one file."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+from importlib.resources import files
+from string import Template
+
+from graphlog.logs.reader import Log
+from graphlog.reporters.html.content import gather
+from graphlog.reporters.html.packing import Blobs
+from graphlog.reporters.output import replacing
+
+MAX_NODES = 250_000
+_STYLES = ("theme", "frame", "overview", "costs", "graph", "details")
+# They become one module, in this order.
+_SCRIPTS = (
+    "dom", "data", "address", "theme", "folding", "costs", "graph", "colours", "heat", "legend", "search", "view",
+    "strip", "list", "links", "neighbourhood", "story", "details", "icicle", "cost_page", "findings", "compiles",
+    "coverage", "overview", "explorer", "keys", "main",
+)  # fmt: skip
+
+
+def write(
+    log: Log,
+    output: str | os.PathLike[str],
+    rank: int | None = None,
+    max_nodes: int = MAX_NODES,
+    trace: str | None = None,
+) -> int:
+    """Returns the file's size in bytes."""
+    with replacing(output, log) as temporary:
+        blobs = Blobs()
+        blobs.add(gather(log, blobs, rank, max_nodes, trace))  # the overview is the last one
+        styles = "\n".join(_asset("styles", f"{name}.css") for name in _STYLES)
+        scripts = "\n".join(_asset("scripts", f"{name}.js") for name in _SCRIPTS)
+        # Whatever comes from the log is in base64, so none of it can be read as markup.
+        data = "\n".join(f'<script type="application/octet-stream">{blob}</script>' for blob in blobs.packed)
+        page = Template(_asset("page.html")).substitute(
+            styles=styles, styles_hash=_hash(styles), scripts=scripts, scripts_hash=_hash(scripts), data=data
+        )
+        return temporary.write_bytes(page.encode())
+
+
+def _asset(*path: str) -> str:
+    asset = files("graphlog.reporters.html")
+    for part in path:
+        asset = asset / part
+    return asset.read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -1,0 +1,17 @@
+"""A log as one Parquet file, with the columns that `graphlog query` has."""
+
+from __future__ import annotations
+
+import os
+
+from graphlog.analysis.sql.database import database, literal
+from graphlog.logs.reader import Log
+from graphlog.reporters.output import replacing
+
+
+def write(log: Log, output: str | os.PathLike[str]) -> int:
+    """Returns the number of events written."""
+    with replacing(output, log) as temporary, database(log, writable=temporary.parent) as connection:
+        log.progress.show("writing Parquet")
+        copied = connection.execute(f"COPY events TO {literal(temporary)} (FORMAT parquet, COMPRESSION zstd)")
+        return int(copied.fetchall()[0][0])

@@ -1,0 +1,1 @@
+"""Plain text for a terminal, with one module for each command."""

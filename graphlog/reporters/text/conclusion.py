@@ -1,0 +1,42 @@
+"""The last lines of `check`: which run was judged, what was not seen, and the result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphlog.analysis import wording
+from graphlog.analysis.check.coverage import Coverage
+from graphlog.analysis.check.findings import SEVERITIES, Group
+from graphlog.reporters.text.terminal import Paint
+from graphlog.runtime.stderr import printable
+
+
+def closing_lines(groups: Sequence[Group], coverage: Coverage, paint: Paint) -> list[str]:
+    last = conclusion(groups, coverage)
+    caveats = [caveat for caveat in coverage.caveats() if caveat.removeprefix("not seen: ") not in last]
+    return [*map(printable, [*runs_judged(coverage), *caveats]), paint(printable(last), "bold")]
+
+
+def runs_judged(coverage: Coverage) -> list[str]:
+    """A capture's id would tell the user nothing."""
+    if not coverage.expects_end:
+        return []
+    return [f"run {run} was recorded at {time}" for run, time in coverage.runs().items()]
+
+
+def conclusion(groups: Sequence[Group], coverage: Coverage) -> str:
+    """It says "no errors" only of a run that was seen whole. Otherwise it ends with a gap's cause and remedy."""
+    counts = {}
+    for severity in SEVERITIES[:2]:
+        if same := [group for group in groups if group.first["severity"] == severity]:
+            nodes = wording.plural(sum(group.count for group in same), "node")
+            counts[severity] = f"{wording.plural(len(same), severity)} ({nodes})"
+    gaps = [] if "error" in counts else coverage.gaps()
+    fallbacks = coverage.not_compiled()[:1]
+    if not counts and not coverage.saw_a_graph:
+        return "nothing to check: " + "; ".join([*fallbacks, str(gaps[0])])
+    scope = f"{wording.plural(coverage.nodes, 'node')} of {wording.plural(coverage.graphs, 'whole graph')}"
+    on_ranks = f" on {wording.ranks(coverage.ranks)}" if len(coverage.ranks) > 1 else ""
+    found = ", ".join(counts.values()) or ("nothing wrong" if gaps else "no errors")
+    result = "; ".join([f"{found} in {scope}{on_ranks}", *fallbacks])
+    return f"incomplete: {result}, but {gaps[0]}" if gaps else result

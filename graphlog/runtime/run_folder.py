@@ -1,0 +1,28 @@
+"""The link `latest` in a folder of runs, and the profiler traces in a run's folder."""
+
+from __future__ import annotations
+
+import os
+
+from graphlog.runtime import signals
+
+# How `graphlog run --profile` tells the processes that it starts to profile a few steps, and where to write the traces.
+TRACES_VARIABLE = "_GRAPHLOG_TRACES"
+MODULE_MARK = "graphlog: compiled code is called in "  # in those traces, followed by the path of a module
+
+
+def point_latest_at_new_run(folder: str) -> None:
+    """Called before the run's own `folder` exists, so that a run without events does not leave the last one as latest.
+
+    It does nothing if there is no folder of runs yet, or if the file system has no links. The commands then find the
+    newest run by its start time.
+    """
+    runs, name = os.path.split(folder)
+    temporary = os.path.join(runs, f".latest-{os.urandom(6).hex()}")
+    try:
+        os.symlink(name, temporary)
+        os.replace(temporary, os.path.join(runs, "latest"))
+    except OSError as error:
+        with signals.suppress(OSError):
+            os.unlink(temporary)
+        signals.reraise_if_interrupt(error)
