@@ -19,7 +19,11 @@ from torch._functorch._aot_autograd.logging_utils import setup_stacktrace_preser
 from torch.fx.traceback import annotate
 
 import graphlog
-from graphlog.probes import backward, parts, patching, places, table
+from graphlog.probes import table
+from graphlog.probes.patching.patch import Patch
+from graphlog.probes.patching.patch_set import PatchSet
+from graphlog.probes.tracing import places
+from graphlog.probes.tracing.state import RunningGradFn
 
 
 class Stopwatch:
@@ -61,7 +65,7 @@ def time_graphlog(watch: Stopwatch, export: str) -> float:
             for name in ("before", "after", "failed", "finish", "adjust"):
                 if hook := getattr(patch, name):
                     object.__setattr__(patch, name, watch.wrap(hook))
-    backward.Running.finish = watch.wrap(backward.Running.finish)  # the engine calls this one, not a patch
+    RunningGradFn.finish = watch.wrap(RunningGradFn.finish)  # the engine calls this one, not a patch
     graphlog.enable("annotation", export=export)
 
     def cost() -> float:
@@ -71,7 +75,7 @@ def time_graphlog(watch: Stopwatch, export: str) -> float:
         return (time.perf_counter() - start) / 50_000
 
     bare = cost()
-    patching.PatchSet([patching.Patch(__name__, "idle", after=lambda call, result: None)]).apply()
+    PatchSet([Patch(__name__, "idle", after=lambda call, result: None)]).apply()
     return cost() - bare
 
 
@@ -86,8 +90,6 @@ def forget() -> None:
     """A job compiles its model once, so no round may profit from the one before."""
     for cached in filter(lambda value: hasattr(value, "cache_clear"), vars(places).values()):
         cached.cache_clear()
-    for memo in parts.memos:
-        memo.clear()
 
 
 def idle(*args: object) -> None:

@@ -37,26 +37,26 @@ class Collector(BaseHTTPRequestHandler):
         self.end_headers()
 
     def log_message(self, *args: object) -> None:
-        """Quiet."""
+        """Keeps requests out of the table."""
 
 
 def burst(log: str, count: int) -> None:
     import graphlog
-    from graphlog import hub
-    from graphlog.events import ENVELOPE
+    from graphlog.format.events import ENVELOPE
+    from graphlog.recording import dispatcher
 
     added = {*ENVELOPE, "trace_id", "span_id", "parent_span_id"} - {"event"}
     lines = map(json.loads, Path(log).read_text().splitlines())
     nodes = [{key: value for key, value in line.items() if key not in added} for line in lines if "node" in line]
     graphlog.enable("annotation")
     began = time.process_time()
-    hub.emit(nodes[:1], None)
+    dispatcher.emit(nodes[:1], None)
     first, spent = time.process_time() - began, 0.0
     for done in range(0, count, len(nodes)):
         events = [node | {"node": f"{node['node']}_{done}", "seq_nr": done + i // 4} for i, node in enumerate(nodes)]
         began = time.process_time()
         for event in events[: count - done]:
-            hub.emit((event,), None)
+            dispatcher.emit((event,), None)
         spent += time.process_time() - began
     began = time.monotonic()
     graphlog.disable()

@@ -38,6 +38,7 @@ COMMANDS = {
     "why": (["why", "copy_4__0", "--graph", "1/0"], 0, 3),
     "check": (["check"], 1, 20),
 }
+CHECK_OVER_SUMMARY = 4  # on ranks that are alike
 
 
 def graphlog(*args: object, status: int = 0) -> tuple[float, float, float]:
@@ -117,10 +118,13 @@ def judged(text: str, value: float, target: float) -> bool:
 def measure_commands(folder: Path, events: list[Event], millions: float) -> Iterator[bool]:
     count = write_fleet(folder, events, millions * 1e6)
     print(f"{count:,} events, {sum(file.stat().st_size for file in folder.iterdir()) / 1e6:,.0f} MB, {RANKS} ranks")
+    rates = {}
     for name, (args, status, target) in COMMANDS.items():
         cpu, wall, peak = graphlog(*args, folder, status=status)
-        rate = min(cpu, wall) / count * 1e6
+        rates[name] = rate = min(cpu, wall) / count * 1e6
         yield judged(f"{name:8}{cpu:7.1f} s CPU {wall:7.1f} s wall {peak:6.0f} MB {rate:6.1f} s/million", rate, target)
+    ratio = rates["check"] / rates["summary"]
+    yield judged(f"check takes {ratio:.1f} times as long as summary", ratio, CHECK_OVER_SUMMARY)
     shutil.rmtree(folder)
 
 
@@ -159,6 +163,7 @@ def _browse(page: Path, chromium: str) -> Iterator[tuple[str, float]]:
         address = tab.locator(".finding .buttons a").first.get_attribute("href")
         tab = browser.new_page()
         yield "open a link to a node, with its story", until(".story", lambda: tab.goto(f"{page.as_uri()}{address}"))
+        tab.keyboard.press("Escape")  # the link lists only the finding's nodes
         yield "search", until('[data-node="mm_3__400"]', lambda: tab.fill("#search", "mm_3__400"))
         yield "select", until("#details h2:text('mm_3__400')", lambda: tab.keyboard.press("Enter"))
         browser.close()
