@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 
 from graphlog import registry
-from graphlog.analysis.rules import RULES
-from graphlog.events import KINDS, NODE
-from graphlog.schema import field_descriptions, json_schema
+from graphlog.analysis.check.rules import RULES
+from graphlog.format.events import KINDS, NODE
+from graphlog.format.schema import field_descriptions, json_schema
 
 DOCS = Path(__file__).resolve().parent
 
@@ -29,14 +29,14 @@ def sections() -> dict[str, dict[str, str]]:
     fields = [[f"`{n}`", properties[n].get("type", "object"), text] for n, text in sorted(field_descriptions().items())]
     artifacts = [[f"`{a.name}`", a.description, "no" if a.off_by_default else "yes"] for a in registry.BUILT_IN]
     overview = [[f"[`{rule.id}`](#{rule.id})", rule.severity, rule.title] for rule in RULES.values()]
-    pages = [f"## {rule.id}\n\n{rule.page()}" for rule in RULES.values()]
+    pages = [f"### {rule.id}\n\n{rule.page()}" for rule in RULES.values()]
     return {
         "events.md": {
             "events": table(["Event", "Artifact", "When", "Always has", "May have"], events),
             "fields": table(["Field", "Type", "Meaning"], fields),
         },
-        "settings.md": {"artifacts": table(["Artifact", "Records", "In the default set"], artifacts)},
-        "rules.md": {"rules": "\n\n".join([table(["Rule", "At worst", "Finds"], overview), *pages])},
+        "settings.md": {"artifacts": table(["Artifact", "What it records", "In the default set"], artifacts)},
+        "check.md": {"rules": "\n\n".join([table(["Rule", "Highest severity", "What it finds"], overview), *pages])},
     }
 
 
