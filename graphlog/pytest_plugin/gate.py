@@ -89,7 +89,7 @@ class FailOnErrors:
     def _judge(self, item: pytest.Item, run: RecordedRun, checked: list[Coverage]) -> None:
         findings, coverage = _check(run, [rule for mark in item.iter_markers("graphlog_ignore") for rule in mark.args])
         checked.append(coverage)
-        if errors := [f for f in findings if f["severity"] == "error" and baseline.key_of(f) not in self._known]:
+        if errors := [f for f in baseline.NewFindings(self._known).filter(findings) if f["severity"] == "error"]:
             pytest.fail(check_text.render(grouped(errors), coverage), pytrace=False)
         for gap in coverage.unseen_parts():
             item.warn(pytest.PytestWarning(f"graphlog: not seen: {gap}"))

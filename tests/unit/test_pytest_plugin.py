@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 
@@ -43,6 +45,25 @@ def test_a_baseline_alone_turns_the_check_on(replaying):
     result = replaying.runpytest_subprocess("--graphlog-baseline", baseline)
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(["error?orphan-backward?*", "graphlog: checked 1 graph in 1 of 2 tests*reset()"])
+
+
+def test_a_baseline_with_a_pass_under_its_earlier_name_still_holds(pytester):
+    pytester.makepyfile(
+        """
+        from graphlog.recording import dispatcher
+
+        def test_wrong_copy():
+            node = {"graph": "make_fx-0", "purpose": "make_fx", "node": "cos", "op": "call_function", "target": "cos"}
+            change = {"event": "meta.changed", "pass": "bucket", "compile_stage": "user", "fields": ["custom"]}
+            labels = {"before": {}, "custom": {"stage": 1}, "role": "backward", "owner": {"custom": {"stage": 0}}}
+            dispatcher.emit([node | change | labels], None, "passes")
+        """
+    )
+    options = ["-o", "graphlog_artifacts=passes", "--graphlog-baseline", "known.json"]
+    for name, outcome in (("partial", "passed"), ("another_pass", "failed")):
+        known = {"graphlog_baseline": 1, "known": [{"rule": "wrong-copy", "code": "cos", "pass": name}]}
+        pytester.makefile(".json", known=json.dumps(known))
+        pytester.runpytest_subprocess(*options).assert_outcomes(**{outcome: 1})
 
 
 def test_it_says_what_it_did_not_see_or_compile(replaying):
