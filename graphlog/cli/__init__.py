@@ -25,7 +25,7 @@ COMMANDS = {
     "memory": "Which code holds the memory between forward and backward?",
     "profile": "Which code does the step's time go to?",
     "report": "Write one HTML file to look at",
-    "query": "Run SQL over the table `events`",
+    "query": "Run SQL over the table `events` or `nodes`",
     "export": "Send the log to OpenTelemetry, or write it as Parquet or for Perfetto",
     "schema": "Print the JSON Schema of a log line",
 }

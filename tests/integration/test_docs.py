@@ -73,7 +73,7 @@ def test_the_python_examples_run(page, folder, tmp_path, monkeypatch):
         runpy.run_path(str(file))
 
 
-# query/test_recipes.py runs the query page.
+# cli/test_recipes.py runs the query page.
 @pytest.mark.parametrize("page", pages_with("console", but="query.md"))
 def test_the_shell_examples_print_what_the_page_says(page, folder):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -38,7 +38,7 @@ MERGED = declare(
     `torch._inductor.config.pattern_matcher = False` the fusing.""",
 )  # fmt: skip
 WRONG_COPY = declare(
-    "wrong-copy", "error", "A watched pass gave a backward node the wrong label or module",
+    "wrong-copy", "error", "A pass gave a backward node the wrong label or module",
     """A forward-to-backward copy that goes by `seq_nr` repeats PyTorch's mistakes: without
     setup_stacktrace_preservation_hooks the numbers are flat, and with it several nodes can share one.""",
     "Trace under graphlog.repairing(), and call graphlog.repair() on the graph instead.",
