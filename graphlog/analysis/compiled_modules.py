@@ -72,9 +72,3 @@ class CompiledModules:
         """Says that the compile serves several blocks; None if it does not."""
         function = self._by_compile.get((process, compile_id))
         return function.sentence(compile_id) if function and compile_id and function.sharing else None
-
-    def sentences(self, limit: int = 3) -> list[str]:
-        """For a whole run. Ranks that are alike share a sentence."""
-        found = list(dict.fromkeys(filter(None, (self.sentence(*key) for key in self._by_compile))))
-        more = [f"and {wording.plural(len(found) - limit, 'more compile')} of shared blocks"] if found[limit:] else []
-        return [*found[:limit], *more]

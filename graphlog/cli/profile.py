@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import functools
-import os
 from pathlib import Path
 
 from graphlog.analysis.profile.join import Join
@@ -13,7 +12,7 @@ from graphlog.cli import breakdown, common
 from graphlog.logs.profiler_trace import find_traces
 from graphlog.logs.reader import Log
 from graphlog.reporters import annotated_trace
-from graphlog.reporters.output import replacing
+from graphlog.reporters.output import refuse_to_overwrite, replacing
 from graphlog.reporters.text.profile import render
 from graphlog.runtime.errors import ExitStatus, GraphlogError
 from graphlog.runtime.stderr import say
@@ -62,8 +61,7 @@ def _write(output: Path, traces: list[Path], log: Log, join: Join) -> None:
         name, dot, extension = output.name.partition(".")
         own = join.trace.path.name.removesuffix(".gz").removesuffix(".json")
         output = output.with_name(f"{name}.{own}{dot}{extension}")
-    if output.exists() and any(os.path.samefile(output, trace) for trace in traces):
-        raise GraphlogError(f"{output} is the trace itself, and is left as it is; name another file with -o")
+    refuse_to_overwrite(traces, output)
     with replacing(output, log) as path:
         annotated_trace.write(join, path, output.suffix.lower() == ".gz")
     say(f"wrote {output}; open it at https://ui.perfetto.dev")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 import gc
-import os
 
 from graphlog.cli import common
 from graphlog.logs.profiler_trace import find_traces
 from graphlog.reporters.html import page
-from graphlog.runtime.errors import ExitStatus, GraphlogError
+from graphlog.reporters.output import refuse_to_overwrite
+from graphlog.runtime.errors import ExitStatus
 from graphlog.runtime.stderr import say
 
 
@@ -24,9 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    traces = find_traces(args.trace) if args.trace and os.path.exists(args.output) else []
-    if any(trace.exists() and trace.samefile(args.output) for trace in traces):
-        raise GraphlogError(f"{args.output} is the trace itself, and is left as it is; name another file with -o")
+    if args.trace:
+        refuse_to_overwrite(find_traces(args.trace), args.output)
     thresholds = gc.get_threshold()
     gc.set_threshold(100_000)  # a graph's objects live and die together, so collecting often only walks them again
     try:

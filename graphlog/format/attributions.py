@@ -53,6 +53,10 @@ def aspect(place: Located, name: str) -> Any:
     return (place.get("file"), place["line"]) if "line" in place else None
 
 
+def changed_aspects(before: Located, now: Located) -> list[str]:
+    return [name for name in ASPECTS if (aspect(now, name) or None) != (aspect(before, name) or None)]
+
+
 def sources_of(event: Event) -> Sequence[Located]:
     """What a pass's work on a node is to be measured against."""
     return [event["before"]] if "before" in event else event.get("replaced", ())

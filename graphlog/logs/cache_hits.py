@@ -153,11 +153,8 @@ class _Planner:
             event = cast(ReadEvent, {**_renamed(logged, new_ids), **own, "borrowed_from_run": logged["run"]})
             self._follow(event)
             # The compile that made AOTAutograd's entry may itself have been served Inductor's.
-            is_inner_hit = event["event"] == "cache.hit" and (hit["cache"], event["cache"]) == (
-                "aot_autograd",
-                "fx_graph",
-            )
-            if is_inner_hit and (inner := self._entries.find(event)):
+            is_inductors_hit = event["event"] == "cache.hit" and event["cache"] == "fx_graph"
+            if is_inductors_hit and hit["cache"] == "aot_autograd" and (inner := self._entries.find(event)):
                 yield cast(Event, {**event, **_marks(inner)})
                 yield from self._borrow(inner, event)
             else:

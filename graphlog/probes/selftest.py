@@ -49,8 +49,7 @@ def _patches() -> Iterator[Result]:
             try:
                 importlib.import_module(patch.module)
             except Exception as error:
-                if not patch.optional:
-                    problems[patch.name] = describe(error)
+                problems[patch.name] = describe(error)
         patch_set.apply()
         patch_set.undo()
         failures = [f"{where}: {reason}" for where, reason in (problems | patch_set.problems).items()]

@@ -1,17 +1,22 @@
-"""Writes a file completely or not at all, and never overwrites a log."""
+"""Writes a file completely or not at all, and never overwrites a log or a trace."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from graphlog.logs.files import is_log
 from graphlog.logs.reader import Log
 from graphlog.runtime.errors import GraphlogError
+
+
+def refuse_to_overwrite(traces: Iterable[Path], output: str | os.PathLike[str]) -> None:
+    if os.path.exists(output) and any(trace.exists() and trace.samefile(output) for trace in traces):
+        raise GraphlogError(f"{output} is the trace itself, and is left as it is; name another file with -o")
 
 
 @contextmanager

@@ -23,9 +23,8 @@ class Listing:
     went_to_inductor: bool = False
     was_cached: bool = False  # Inductor's cache served its forward
     changed_later: bool = False  # by a pass that was not seen
-    other_symbols: dict[str, int] = field(
-        default_factory=dict
-    )  # those that differ in a cache's entry, as they are there
+    # The dynamic sizes that differ in a cache's entry, with the values that they have there.
+    other_symbols: dict[str, int] = field(default_factory=dict)
 
     @property
     def graph(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import cast
 
-from graphlog.format.attributions import ASPECTS, aspect
+from graphlog.format.attributions import changed_aspects
 from graphlog.format.events import Event, Relative
 from graphlog.format.labels import same
 from graphlog.format.sanitize import sanitize_text
@@ -72,7 +72,7 @@ def _event(part: FollowedGraph, difference: Difference) -> Event | None:
 
 def _changes(old: NodeRecord, new: NodeRecord, now: Event) -> Event:
     before = place_of(old.meta_as_read)
-    fields = [name for name in ASPECTS if (aspect(now, name) or None) != (aspect(before, name) or None)]
+    fields = changed_aspects(before, now)
     changes: Event = {"event": "node.updated", "fields": fields, "before": before}
     if old.name != new.name:
         fields.append("name")

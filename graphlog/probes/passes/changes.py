@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, cast
 
-from graphlog.format.attributions import ASPECTS, COMPUTING, aspect, missing
+from graphlog.format.attributions import ASPECTS, COMPUTING, aspect, changed_aspects, missing
 from graphlog.format.events import Event, Place, Relative
 from graphlog.probes.passes import snapshots, sources
 from graphlog.probes.passes.snapshots import GraphSnapshot, NodeOrigin, NodeSnapshot, fingerprint
@@ -130,7 +130,7 @@ class Comparison:
         return event | {"from_graph": origin.copy_of.graph, "from_node": origin.copy_of.name}
 
     def _changed(self, old: NodeSnapshot, now: NodeSnapshot) -> list[Event]:
-        fields = [name for name in ASPECTS if (aspect(now.place, name) or None) != (aspect(old.place, name) or None)]
+        fields = changed_aspects(old.place, now.place)
         if old.expected and missing(now.place, [old.expected]):
             now.expected, now.lost_by = old.expected, old.lost_by
         event: Event = {"fields": fields, "before": old.place}

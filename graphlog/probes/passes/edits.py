@@ -15,7 +15,7 @@ from graphlog.probes.passes import runs, snapshots
 from graphlog.probes.passes.snapshots import GraphSnapshot, NodeOrigin
 from graphlog.probes.patching.patch import Patch
 from graphlog.probes.tracing import graphs
-from graphlog.probes.tracing.frames import callers, running_code
+from graphlog.probes.tracing.frames import callers, calling_code, running_code
 from graphlog.probes.tracing.places import OWN_DIR
 from graphlog.probes.tracing.state import TraceState, state
 
@@ -35,7 +35,7 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
             runs.note_trace(fx_graph, graph)
         if (source := _node_being_retraced(trace)) is not None:
             origin.traced_from = weakref.ref(source)
-    caller = next(frame.f_code for frame in callers() if not frame.f_code.co_filename.startswith(OWN_DIR))
+    caller = calling_code()
     is_new_and_logged = graph and graph.purpose not in TORCH_INTERNAL and not snapshot.state
     if is_new_and_logged and caller.co_filename == torch_api.TRACER_FILE:
         origin.was_traced = True

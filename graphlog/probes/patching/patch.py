@@ -37,8 +37,6 @@ class Patch:
     decorator: bool = False
     # Other modules import the function by name, so their references are replaced as well.
     imported: bool = False
-    # Some supported versions lack the function, and nothing is lost there.
-    optional: bool = False
 
     @property
     def name(self) -> str:

@@ -47,8 +47,6 @@ class PatchSet:
             applied.install()
         except Exception as error:
             signals.reraise_if_interrupt(error)
-            if patch.optional and isinstance(error, AttributeError):
-                return
             self.problems[patch.name] = describe(error)
             message = f"cannot attach to {patch.name}, so events are missing: {describe(error)}"
             dispatcher.report_fault(patch.name, message)

@@ -32,11 +32,7 @@ def _changes(graph: GraphState, fx_graph: Any, logged: dict[weakref.ref[Any], Ev
         has_same_inputs = [name_now.get(name, name) for name in created["inputs"]] == inputs
         if created["node"] != node.name or not has_same_inputs:
             event = node_fields(node, graph.fields)
-            event["event"], event["fields"], event["inputs"] = (
-                "node.updated",
-                [] if has_same_inputs else ["inputs"],
-                inputs,
-            )
+            event |= {"event": "node.updated", "fields": [] if has_same_inputs else ["inputs"], "inputs": inputs}
             if created["node"] != node.name:
                 event["fields"].append("name")
                 event["old_name"] = created["node"]

@@ -20,8 +20,7 @@ from graphlog.probes.repair import corrections
 from graphlog.probes.repair.followed_graphs import read, read_one
 from graphlog.probes.tracing import followed
 from graphlog.probes.tracing.followed import FollowedGraph, FollowedModule, Key
-from graphlog.probes.tracing.frames import callers
-from graphlog.probes.tracing.places import OWN_DIR
+from graphlog.probes.tracing.frames import callers, calling_code
 from graphlog.probes.tracing.state import state
 from graphlog.recording import dispatcher
 
@@ -99,8 +98,8 @@ def _recompiled(call: tuple[Any, ...], result: object) -> None:
     if (module := followed.modules.get(key := weakref.ref(graph_module.graph))) is None:
         return
     _recent[key] = None
-    caller = next(frame.f_code.co_filename for frame in callers() if not frame.f_code.co_filename.startswith(OWN_DIR))
-    if not caller.startswith(torch_api.TORCH_DIR):  # PyTorch itself recompiles often, and in the middle of its work
+    # PyTorch itself recompiles often, and in the middle of its work.
+    if not calling_code().co_filename.startswith(torch_api.TORCH_DIR):
         read_one(key, "recompiled")
     if module.root.purpose == "make_fx" and "_wrapped_call" in vars(type(graph_module)):
         _watch_first_call(type(graph_module), key)

@@ -60,8 +60,7 @@ class FollowedGraph:
     def __init__(self, path: str, fx_graph: Any) -> None:
         self.path, self.fx_graph = path, weakref.ref(fx_graph)
         self.state: GraphState = graphs.of_graph(fx_graph)
-        self.records: Records = {}
-        self.records = self._read()
+        self.records: Records = self._read()
         self.as_traced = self.records
 
     def _read(self) -> Records:

@@ -7,7 +7,7 @@ import re
 import sys
 import weakref
 from collections.abc import Iterator, Mapping
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ import torch
 from graphlog.format.attributions import GENERATED_FILES
 from graphlog.format.sanitize import sanitize_text
 from graphlog.probes import torch_api
-from graphlog.probes.tracing.places import NOT_USERS_FILES
+from graphlog.probes.tracing.places import NOT_USERS_FILES, OWN_DIR
 
 _ASSIGNED = re.compile(r"\s*(\w+)\s*[:=]")
 _nodes_by_name: weakref.WeakKeyDictionary[Any, Mapping[str, Any]] = weakref.WeakKeyDictionary()  # a cache, by graph
@@ -27,6 +27,11 @@ def callers() -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back
+
+
+def calling_code() -> CodeType:
+    """The innermost function outside graphlog. In a hook, it is the one that called the patched function."""
+    return next(frame.f_code for frame in callers() if not frame.f_code.co_filename.startswith(OWN_DIR))
 
 
 def running_code(boundary: str) -> Any:

@@ -140,9 +140,8 @@ class Views:
         next_number = next_sequence_nr()
         if not self.mutated:
             self.mutated, self._last_number = True, next_number
-            for earlier in map(
-                self._add, self._before_mutation
-            ):  # autograd raises the version only after the op has returned
+            # Autograd raises the version only after the op has returned.
+            for earlier in map(self._add, self._before_mutation):
                 earlier.version = _version(earlier.tensor())
         if views := [view for tensor in _tensors(args) if (view := self._view_op_of(tensor))]:
             target = self._view_op_of(args[0]) if mutates and _makes_a_node(args) else None

@@ -7,8 +7,8 @@ from typing import Any
 
 from graphlog.analysis import wording
 from graphlog.analysis.check.coverage import Coverage
-from graphlog.analysis.check.findings import SEVERITIES, Group
-from graphlog.reporters.text.conclusion import runs_judged
+from graphlog.analysis.check.findings import Group
+from graphlog.reporters.text.conclusion import counts_by_severity, runs_judged
 
 
 def heading(groups: Sequence[Group], coverage: Coverage) -> dict[str, Any]:
@@ -26,11 +26,7 @@ def heading(groups: Sequence[Group], coverage: Coverage) -> dict[str, Any]:
 
 def _conclusion(groups: Sequence[Group], coverage: Coverage) -> str:
     """Shorter than the last line of `check`. The gaps are listed under it, and each graph gives its own node count."""
-    counts = []
-    for severity in SEVERITIES[:2]:
-        if same := [group for group in groups if group.first["severity"] == severity]:
-            nodes = wording.plural(sum(group.count for group in same), "node")
-            counts.append(f"{wording.plural(len(same), severity)} ({nodes})")
+    counts = counts_by_severity(groups).values()
     if not counts and not coverage.nodes and coverage.why_nothing():
         return "nothing to check"
     on_ranks = f" on {wording.ranks(coverage.ranks)}" if len(coverage.ranks) > 1 else ""

@@ -24,13 +24,19 @@ def runs_judged(coverage: Coverage) -> list[str]:
     return [f"run {run} was recorded at {time}" for run, time in coverage.runs().items()]
 
 
-def conclusion(groups: Sequence[Group], coverage: Coverage) -> str:
-    """It says "no errors" only of a run that was seen whole. Otherwise it ends with a gap's cause and remedy."""
-    counts = {}
+def counts_by_severity(groups: Sequence[Group]) -> dict[str, str]:
+    """Such as `1 error (28 nodes)`, for errors and for warnings if there are any."""
+    counts: dict[str, str] = {}
     for severity in SEVERITIES[:2]:
         if same := [group for group in groups if group.first["severity"] == severity]:
             nodes = wording.plural(sum(group.count for group in same), "node")
             counts[severity] = f"{wording.plural(len(same), severity)} ({nodes})"
+    return counts
+
+
+def conclusion(groups: Sequence[Group], coverage: Coverage) -> str:
+    """It says "no errors" only of a run that was seen whole. Otherwise it ends with a gap's cause and remedy."""
+    counts = counts_by_severity(groups)
     gaps = [] if "error" in counts else coverage.gaps()
     fallbacks = coverage.not_compiled()[:1]
     if not counts and not coverage.saw_a_graph:

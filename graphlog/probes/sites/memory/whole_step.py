@@ -14,8 +14,8 @@ from graphlog.probes import torch_api
 from graphlog.probes.patching.patch import Patch
 from graphlog.probes.sites.memory.listing import Listing
 from graphlog.probes.tracing import graphs
-from graphlog.probes.tracing.frames import callers
-from graphlog.probes.tracing.places import OWN_DIR, input_names, target_name
+from graphlog.probes.tracing.frames import calling_code
+from graphlog.probes.tracing.places import input_names, target_name
 from graphlog.probes.tracing.state import GraphState
 
 # autograd makes the gradient of the loss just before its engine starts. It is not saved, and does not keep the loss.
@@ -60,8 +60,7 @@ def _recompiled(call: tuple[Any, ...], result: object) -> None:
     fx_graph = call[0].graph
     if (known := _steps.get(fx_graph)) is None or known.structure == _structure(fx_graph):
         return
-    caller = next(frame.f_code.co_filename for frame in callers() if not frame.f_code.co_filename.startswith(OWN_DIR))
-    if not caller.startswith(torch_api.TORCH_DIR) and (listing := _listing(fx_graph, known)):
+    if not calling_code().co_filename.startswith(torch_api.TORCH_DIR) and (listing := _listing(fx_graph, known)):
         listing.emit()
 
 
