@@ -1,4 +1,6 @@
-"""One mode of benchmarks/overhead.py: runs the workload named on each line of stdin, and answers with the times."""
+"""One mode of benchmarks/overhead.py: runs the workload named on each line of stdin, and answers
+with the times.
+"""
 
 from __future__ import annotations
 
@@ -65,7 +67,8 @@ def time_graphlog(watch: Stopwatch, export: str) -> float:
             for name in ("before", "after", "failed", "finish", "adjust"):
                 if hook := getattr(patch, name):
                     object.__setattr__(patch, name, watch.wrap(hook))
-    RunningGradFn.finish = watch.wrap(RunningGradFn.finish)  # the engine calls this one, not a patch
+    # The engine calls this one, not a patch.
+    RunningGradFn.finish = watch.wrap(RunningGradFn.finish)
     graphlog.enable("annotation", export=export)
 
     def cost() -> float:
@@ -80,7 +83,11 @@ def time_graphlog(watch: Stopwatch, export: str) -> float:
 
 
 def time_torch_logs(watch: Stopwatch) -> float:
-    for module in ("torch.fx.proxy", "torch._functorch._aot_autograd.utils") if os.environ.get("TORCH_LOGS") else ():
+    for module in (
+        ("torch.fx.proxy", "torch._functorch._aot_autograd.utils")
+        if os.environ.get("TORCH_LOGS")
+        else ()
+    ):
         logger = logging.getLogger(f"{module}.__annotation")
         logger.debug = watch.wrap(logger.debug)
     return 0.0
@@ -97,14 +104,26 @@ def idle(*args: object) -> None:
 
 
 def build(name: str) -> torch.nn.Module:
-    """12 layers, each labelled with a stage. Tracing costs the same at any width, so they are narrow."""
+    """12 layers, each labelled with a stage.
+
+    Tracing costs the same at any width, so they are narrow.
+    """
     if name == "llama":
-        sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4, "num_hidden_layers": 12}
-        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=128, use_cache=False, **sizes))
+        sizes = {
+            "hidden_size": 64,
+            "intermediate_size": 128,
+            "num_attention_heads": 4,
+            "num_hidden_layers": 12,
+        }
+        model = transformers.LlamaForCausalLM(
+            transformers.LlamaConfig(vocab_size=128, use_cache=False, **sizes)
+        )
         layers = model.model.layers
     else:
         sizes = {"n_embd": 64, "n_head": 4, "n_layer": 1 if name == "warm-up" else 12}
-        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=128, use_cache=False, **sizes))
+        model = transformers.GPT2LMHeadModel(
+            transformers.GPT2Config(vocab_size=128, use_cache=False, **sizes)
+        )
         layers = model.transformer.h
     for index, layer in enumerate(layers):
         layer.forward = labelled(layer.forward, index // 3)
@@ -121,17 +140,23 @@ def labelled(forward: Callable[..., Any], stage: int) -> Callable[..., Any]:
 
 
 def tight_loop() -> None:
-    """The real tracer, autograd engine and copy step, but no tensor work: PyTorch's noise is then small beside ours.
+    """The real tracer, autograd engine and copy step, but no tensor work: PyTorch's noise is then
+    small beside ours.
 
-    Each of 2,000 labelled forward nodes makes one autograd node, whose hook traces two backward nodes.
+    Each of 2,000 labelled forward nodes makes one autograd node, whose hook traces two backward
+    nodes.
     """
     graph = torch.fx.Graph()
     last = graph.placeholder("x")
     for index in range(2000):
         last = graph.call_function(torch.ops.aten.sin.default, (last,))
         last.meta["custom"] = {"stage": index // 500}
-        last.meta["nn_module_stack"] = {"layer": (f"L['self'].layers.{index // 50}", torch.nn.Linear)}
-        last.meta["stack_trace"] = f'  File "{__file__}", line {index % 50 + 1}, in forward\n    x = x.sin()\n'
+        last.meta["nn_module_stack"] = {
+            "layer": (f"L['self'].layers.{index // 50}", torch.nn.Linear)
+        }
+        last.meta["stack_trace"] = (
+            f'  File "{__file__}", line {index % 50 + 1}, in forward\n    x = x.sin()\n'
+        )
     tracer = torch.fx.Tracer()
 
     def root(x: torch.fx.Proxy) -> torch.fx.Proxy:
@@ -139,7 +164,11 @@ def tight_loop() -> None:
 
         def trace_two(*grads: object) -> None:
             for _ in range(2):
-                nodes.append(tracer.create_node("call_function", torch.ops.aten.cos.default, (nodes[-1],), {}))
+                nodes.append(
+                    tracer.create_node(
+                        "call_function", torch.ops.aten.cos.default, (nodes[-1],), {}
+                    )
+                )
 
         value = leaf = torch.ones((), requires_grad=True)
         for node in list(graph.nodes)[1:]:
@@ -187,15 +216,21 @@ def main() -> None:
             tight_loop()
             gc.enable()
         else:
-            torch.compile(model, backend="aot_eager", fullgraph=True)(input_ids=ids, labels=ids).loss.backward()
+            torch.compile(model, backend="aot_eager", fullgraph=True)(
+                input_ids=ids, labels=ids
+            ).loss.backward()
         cpu = time.process_time() - start
-        while "otel" in sys.argv:  # its thread goes on after the compile; that counts, and must not spill over
+        # Its thread goes on after the compile; that counts, and must not spill over.
+        while "otel" in sys.argv:
             time.sleep(0.5)
             cpu, before = time.process_time() - start, cpu
             if cpu - before < 0.02:
                 break
         inside, calls = watch.take()
-        print(json.dumps({"cpu": cpu, "inside": inside + calls * per_call, "nodes": nodes[0]}), flush=True)
+        print(
+            json.dumps({"cpu": cpu, "inside": inside + calls * per_call, "nodes": nodes[0]}),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

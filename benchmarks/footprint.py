@@ -15,7 +15,8 @@ import timeit
 
 import graphlog
 
-# `import torch` varies by far more than our share, so this times what it does for us: load and call the entry point.
+# `import torch` varies by far more than our share, so this times what it does for us: load and call
+# the entry point.
 IMPORT = """
 import time, torch
 from importlib.metadata import entry_points
@@ -28,15 +29,26 @@ print(time.process_time() - start)
 
 def import_cost() -> None:
     env = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "GRAPHLOG": "0"}
-    times = [1e3 * float(subprocess.check_output([sys.executable, "-c", IMPORT], env=env)) for _ in range(7)]
-    print(f"import torch, graphlog off: +{statistics.median(times):.2f} ms ({min(times):.2f} to {max(times):.2f})")
+    times = [
+        1e3 * float(subprocess.check_output([sys.executable, "-c", IMPORT], env=env))
+        for _ in range(7)
+    ]
+    print(
+        f"import torch, graphlog off: +{statistics.median(times):.2f} ms ({min(times):.2f} to "
+        f"{max(times):.2f})"
+    )
 
 
 def logger_cost() -> None:
     graphlog.register_artifact("idle", "Never on", off_by_default=True)
     log = graphlog.get_artifact_logger(__name__, "idle")
-    times = timeit.repeat("log.debug('bucket.formed', nodes=None, size=4096)", globals={"log": log}, repeat=9)
-    print(f"a call to a logger that is off: {statistics.median(times):.3f} us ({min(times):.3f} to {max(times):.3f})")
+    times = timeit.repeat(
+        "log.debug('bucket.formed', nodes=None, size=4096)", globals={"log": log}, repeat=9
+    )
+    print(
+        f"a call to a logger that is off: {statistics.median(times):.3f} us ({min(times):.3f} to "
+        f"{max(times):.3f})"
+    )
 
 
 def memory(recompiles: int, artifacts: str) -> None:
@@ -51,8 +63,15 @@ def memory(recompiles: int, artifacts: str) -> None:
     def census() -> list[int]:
         gc.collect(), gc.collect()
         kinds = [type(thing) for thing in gc.get_objects()]
-        held = [sum(issubclass(kind, c) for kind in kinds) for c in (torch.fx.Graph, torch.fx.Node, torch.Tensor)]
-        return [*held, sum(str(kind.__module__).startswith("graphlog") for kind in kinds), sys.getallocatedblocks()]
+        held = [
+            sum(issubclass(kind, c) for kind in kinds)
+            for c in (torch.fx.Graph, torch.fx.Node, torch.Tensor)
+        ]
+        return [
+            *held,
+            sum(str(kind.__module__).startswith("graphlog") for kind in kinds),
+            sys.getallocatedblocks(),
+        ]
 
     with tempfile.TemporaryDirectory() as scratch:
         graphlog.enable(artifacts, dir=scratch)
@@ -60,7 +79,9 @@ def memory(recompiles: int, artifacts: str) -> None:
             if index == 0:
                 before = census()
             torch.compiler.reset()
-            torch.compile(model, backend="aot_eager")(torch.ones(2, requires_grad=True)).sum().backward()
+            torch.compile(model, backend="aot_eager")(
+                torch.ones(2, requires_grad=True)
+            ).sum().backward()
         growth = [now - then for now, then in zip(census(), before, strict=True)]
         graphlog.disable()
     names = ("graphs", "nodes", "tensors", "graphlog objects", "allocated blocks")

@@ -2,8 +2,8 @@
 
     python benchmarks/otel_delivery.py [--events 200000]
 
-The node events of examples/demo.py are emitted again and again, in a fresh process for each row. Each round
-renames the nodes and renumbers them, as a larger model would.
+The node events of examples/demo.py are emitted again and again, in a fresh process for each row.
+Each round renames the nodes and renumbers them, as a larger model would.
 """
 
 from __future__ import annotations
@@ -47,25 +47,40 @@ def burst(log: str, count: int) -> None:
 
     added = {*ENVELOPE, "trace_id", "span_id", "parent_span_id"} - {"event"}
     lines = map(json.loads, Path(log).read_text().splitlines())
-    nodes = [{key: value for key, value in line.items() if key not in added} for line in lines if "node" in line]
+    nodes = [
+        {key: value for key, value in line.items() if key not in added}
+        for line in lines
+        if "node" in line
+    ]
     graphlog.enable("annotation")
     began = time.process_time()
     dispatcher.emit(nodes[:1], None)
     first, spent = time.process_time() - began, 0.0
     for done in range(0, count, len(nodes)):
-        events = [node | {"node": f"{node['node']}_{done}", "seq_nr": done + i // 4} for i, node in enumerate(nodes)]
+        events = [
+            node | {"node": f"{node['node']}_{done}", "seq_nr": done + i // 4}
+            for i, node in enumerate(nodes)
+        ]
         began = time.process_time()
         for event in events[: count - done]:
             dispatcher.emit((event,), None)
         spent += time.process_time() - began
     began = time.monotonic()
     graphlog.disable()
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    print(f"{first:15.2f} {spent / count * 1e6:12.1f} {time.monotonic() - began:8.2f} {megabytes:9.0f}", end="")
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        2**20 if sys.platform == "darwin" else 2**10
+    )
+    print(
+        f"{first:15.2f} {spent / count * 1e6:12.1f} {time.monotonic() - began:8.2f} "
+        f"{megabytes:9.0f}",
+        end="",
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--events", type=int, default=200_000)
     parser.add_argument("--burst", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -77,20 +92,51 @@ def main() -> None:
     url = f"http://127.0.0.1:{server.server_port}"
     with socket.create_server(("127.0.0.1", 0)) as unused:
         refusing = f"http://127.0.0.1:{unused.getsockname()[1]}"
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("GRAPHLOG", "OTEL_", "TRACE"))}
-    rows = [("json alone", "json", "full", f"{url}/200"), ("summary", "json,otel", "summary", f"{url}/200")]
-    collectors = {"working": f"{url}/200", "refusing": refusing, "silent": f"{url}/silent", "503": f"{url}/503"}
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("GRAPHLOG", "OTEL_", "TRACE"))
+    }
+    rows = [
+        ("json alone", "json", "full", f"{url}/200"),
+        ("summary", "json,otel", "summary", f"{url}/200"),
+    ]
+    collectors = {
+        "working": f"{url}/200",
+        "refusing": refusing,
+        "silent": f"{url}/silent",
+        "503": f"{url}/503",
+    }
     rows += [(name, "json,otel", "full", endpoint) for name, endpoint in collectors.items()]
     with tempfile.TemporaryDirectory() as folder:
         demo = [sys.executable, str(DEMO)]
-        subprocess.run(demo, cwd=folder, env=env | {"GRAPHLOG": "annotation"}, check=True, capture_output=True)
+        subprocess.run(
+            demo, cwd=folder, env=env | {"GRAPHLOG": "annotation"}, check=True, capture_output=True
+        )
         log = next(Path(folder, "graphlog-runs", "latest").resolve().glob("*.jsonl"))
         print(f"{'':12}first event, s  CPU µs/event  exit, s  peak MiB  trace")
         for name, export, level, endpoint in rows:
-            own = {"GRAPHLOG_EXPORT": export, "GRAPHLOG_OTEL_LEVEL": level, "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}
-            command = [sys.executable, os.path.abspath(__file__), f"--events={args.events}", f"--burst={log}"]
-            result = subprocess.run(command, cwd=folder, env=env | own, check=True, capture_output=True, text=True)
-            trace = "-" if export == "json" else "whole" if " sent to http" in result.stderr else "not delivered"
+            own = {
+                "GRAPHLOG_EXPORT": export,
+                "GRAPHLOG_OTEL_LEVEL": level,
+                "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint,
+            }
+            command = [
+                sys.executable,
+                os.path.abspath(__file__),
+                f"--events={args.events}",
+                f"--burst={log}",
+            ]
+            result = subprocess.run(
+                command, cwd=folder, env=env | own, check=True, capture_output=True, text=True
+            )
+            trace = (
+                "-"
+                if export == "json"
+                else "whole"
+                if " sent to http" in result.stderr
+                else "not delivered"
+            )
             print(f"{name:12}{result.stdout}  {trace}", flush=True)
 
 

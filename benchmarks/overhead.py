@@ -1,8 +1,10 @@
-"""What graphlog, TORCH_LOGS=annotation and TORCH_TRACE add to a compile, side by side and in CPU time.
+"""What graphlog, TORCH_LOGS=annotation and TORCH_TRACE add to a compile, side by side and in CPU
+time.
 
     python benchmarks/overhead.py [ROUNDS] [MODE ...]
 
-Each mode has a process of its own. They take turns, so that a slow minute of the machine falls on all alike.
+Each mode has a process of its own. They take turns, so that a slow minute of the machine falls on
+all alike.
 """
 
 from __future__ import annotations
@@ -50,7 +52,10 @@ def ask(worker: subprocess.Popen[str], workload: str) -> dict[str, float]:
 
 
 def spread(values: list[float], digits: int) -> str:
-    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+    return (
+        f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to "
+        f"{max(values):.{digits}f})"
+    )
 
 
 def report(workload: str, results: dict[str, list[dict[str, float]]]) -> None:
@@ -64,34 +69,55 @@ def report(workload: str, results: dict[str, list[dict[str, float]]]) -> None:
         if workload == "loop" and mode != "off":
             line += f"   added per node, least against least: {added[mode]:.0f} us"
         elif any(run["inside"] for run in runs):
-            line += f"   inside, per node {spread([run['inside'] / nodes * 1e6 for run in runs], 1)} us"
-            line += f", {spread([100 * run['inside'] / (run['cpu'] - run['inside']) for run in runs], 1)} %"
+            line += (
+                f"   inside, per node {spread([run['inside'] / nodes * 1e6 for run in runs], 1)} us"
+            )
+            shares = [100 * run["inside"] / (run["cpu"] - run["inside"]) for run in runs]
+            line += f", {spread(shares, 1)} %"
         print(line, flush=True)
     if workload == "loop" and {"json", "TORCH_LOGS"} <= results.keys():
-        turns = zip(*([run["cpu"] for run in results[mode]] for mode in ("off", "json", "TORCH_LOGS")), strict=True)
+        turns = zip(
+            *([run["cpu"] for run in results[mode]] for mode in ("off", "json", "TORCH_LOGS")),
+            strict=True,
+        )
         by_round = spread([(ours - off) / (theirs - off) for off, ours, theirs in turns], 2)
         share = added["json"] / added["TORCH_LOGS"]
-        print(f"  json adds {share:.2f} of what TORCH_LOGS adds; round by round {by_round}", flush=True)
+        print(
+            f"  json adds {share:.2f} of what TORCH_LOGS adds; round by round {by_round}",
+            flush=True,
+        )
 
 
 def main() -> None:
     rounds, chosen = int(sys.argv[1]) if sys.argv[1:] else 5, sys.argv[2:]
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Collector)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    base = {name: value for name, value in os.environ.items() if not name.startswith(("GRAPHLOG", "OTEL_", "TORCH_"))}
+    base = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("GRAPHLOG", "OTEL_", "TORCH_"))
+    }
     with tempfile.TemporaryDirectory() as scratch, open(Path(scratch, "stderr"), "w") as stderr:
         workers = {
             mode: subprocess.Popen(
                 [sys.executable, WORKER, *args],
-                stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr, cwd=scratch, env=base | env, text=True,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                cwd=scratch,
+                env=base | env,
+                text=True,
             )
             for mode, (args, env) in modes(Path(scratch), server.server_port).items()
             if mode == "off" or mode in chosen or not chosen
-        }  # fmt: skip
+        }
         for workload, warm_up, repeats in WORKLOADS:
             for worker in workers.values() if warm_up else ():
                 ask(worker, warm_up)
-            turns = [{mode: ask(worker, workload) for mode, worker in workers.items()} for _ in range(rounds * repeats)]
+            turns = [
+                {mode: ask(worker, workload) for mode, worker in workers.items()}
+                for _ in range(rounds * repeats)
+            ]
             report(workload, {mode: [turn[mode] for turn in turns] for mode in workers})
         for worker in workers.values():
             worker.communicate()

@@ -1,9 +1,11 @@
-"""What the `passes` artifact adds to compiling a 12-layer GPT-2 with Inductor, forward and backward.
+"""What the `passes` artifact adds to compiling a 12-layer GPT-2 with Inductor, forward and
+backward.
 
     python benchmarks/passes.py [--repeats 3] [--layers 12] [--cache DIR]
 
-Each compile has a process of its own, and off and on take turns. A first compile builds the kernels, so the timed
-ones trace and run every pass but wait for no C++ compiler: that is the smallest cost that ours can be set against.
+Each compile has a process of its own, and off and on take turns. A first compile builds the
+kernels, so the timed ones trace and run every pass but wait for no C++ compiler: that is the
+smallest cost that ours can be set against.
 """
 
 from __future__ import annotations
@@ -53,7 +55,9 @@ def compile_once(layers: int) -> None:
     import graphlog
 
     torch.set_num_threads(1)
-    config = GPT2Config(n_layer=layers, n_embd=64, n_head=4, vocab_size=256, n_positions=32, use_cache=False)
+    config = GPT2Config(
+        n_layer=layers, n_embd=64, n_head=4, vocab_size=256, n_positions=32, use_cache=False
+    )
     config.bos_token_id = config.eos_token_id = 0
     model, tokens = GPT2LMHeadModel(config).train(), torch.zeros(2, 16, dtype=torch.long)
 
@@ -69,7 +73,11 @@ def compile_once(layers: int) -> None:
 
 def measure(artifacts: str, layers: int, cache: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as runs:
-        env = os.environ | {"GRAPHLOG": artifacts, "GRAPHLOG_DIR": runs, "TORCHINDUCTOR_CACHE_DIR": cache}
+        env = os.environ | {
+            "GRAPHLOG": artifacts,
+            "GRAPHLOG_DIR": runs,
+            "TORCHINDUCTOR_CACHE_DIR": cache,
+        }
         env |= {f"TORCHINDUCTOR_{name}_CACHE": "0" for name in ("FX_GRAPH", "AUTOGRAD")}
         env["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         command = [sys.executable, __file__, "--child", "--layers", str(layers)]
@@ -85,10 +93,14 @@ def spread(values: list[float]) -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--layers", type=int, default=12)
-    parser.add_argument("--cache", help="Inductor's cache folder, to keep the built kernels between runs")
+    parser.add_argument(
+        "--cache", help="Inductor's cache folder, to keep the built kernels between runs"
+    )
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.child:
@@ -97,15 +109,31 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         cache = args.cache or scratch
         measure("0", args.layers, cache)
-        pairs = [[measure(mode, args.layers, cache) for mode in ("0", "passes")] for _ in range(args.repeats)]
+        pairs = [
+            [measure(mode, args.layers, cache) for mode in ("0", "passes")]
+            for _ in range(args.repeats)
+        ]
     off, on = ([pair[side]["cpu"] for pair in pairs] for side in (0, 1))
     ours = [pair[1]["ours"] for pair in pairs]
-    share = statistics.median(inside / (whole - inside) for inside, whole in zip(ours, on, strict=True))
-    print(f"CPU time to compile GPT-2 with {args.layers} layers, median and range of {args.repeats}")
+    share = statistics.median(
+        inside / (whole - inside) for inside, whole in zip(ours, on, strict=True)
+    )
+    print(
+        f"CPU time to compile GPT-2 with {args.layers} layers, median and range of {args.repeats}"
+    )
     print(f"  off               {spread(off)}")
-    print(f"  passes            {spread(on)}  {statistics.median(on) / statistics.median(off) - 1:+.1%}")
-    print(f"  inside graphlog   {spread(ours)}  {share:+.1%} of the rest, for {pairs[0][1]['events']:,} events")
-    print(f"target: at most {TARGET:+.0%}, {'met' if share <= TARGET else 'MISSED'} by the time inside graphlog")
+    print(
+        f"  passes            {spread(on)}  "
+        f"{statistics.median(on) / statistics.median(off) - 1:+.1%}"
+    )
+    print(
+        f"  inside graphlog   {spread(ours)}  {share:+.1%} of the rest, for "
+        f"{pairs[0][1]['events']:,} events"
+    )
+    print(
+        f"target: at most {TARGET:+.0%}, {'met' if share <= TARGET else 'MISSED'} by the time "
+        "inside graphlog"
+    )
     return int(share > TARGET)
 
 

@@ -11,14 +11,22 @@ import torch
 import transformers as hf
 from torch.profiler._utils import map_recorded_events_to_aten_ops_with_stack_trace
 
-BACKENDS = {"inductor": {}, "aot_eager": {"backend": "aot_eager"}, "cudagraphs": {"mode": "reduce-overhead"}}
+BACKENDS = {
+    "inductor": {},
+    "aot_eager": {"backend": "aot_eager"},
+    "cudagraphs": {"mode": "reduce-overhead"},
+}
 _TEXT = {"vocab_size": 1024, "use_cache": False, "bos_token_id": 1, "eos_token_id": 2}
 _LAYERS = {"hidden_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4, **_TEXT}
 MODELS = {
-    "gpt2": lambda: hf.GPT2LMHeadModel(hf.GPT2Config(attn_pdrop=0, embd_pdrop=0, resid_pdrop=0, **_LAYERS)),
+    "gpt2": lambda: hf.GPT2LMHeadModel(
+        hf.GPT2Config(attn_pdrop=0, embd_pdrop=0, resid_pdrop=0, **_LAYERS)
+    ),
     "llama": lambda: hf.LlamaForCausalLM(hf.LlamaConfig(intermediate_size=768, **_LAYERS)),
     "resnet": lambda: hf.ResNetForImageClassification(
-        hf.ResNetConfig(embedding_size=64, hidden_sizes=[64, 128], depths=[2, 1], layer_type="basic")
+        hf.ResNetConfig(
+            embedding_size=64, hidden_sizes=[64, 128], depths=[2, 1], layer_type="basic"
+        )
     ),
 }
 
@@ -28,13 +36,19 @@ def training_step(name, device, **options):
     torch.manual_seed(0)
     model = MODELS[name]().train().to(device)
     if name == "resnet":
-        inputs = {"pixel_values": torch.randn(16, 3, 128, 128), "labels": torch.randint(0, 2, (16,))}
+        inputs = {
+            "pixel_values": torch.randn(16, 3, 128, 128),
+            "labels": torch.randint(0, 2, (16,)),
+        }
     else:
         model.loss_type = "ForCausalLM"  # left unset, a warning breaks the graph
         ids = torch.randint(3, 1024, (8, 256))
         inputs = {"input_ids": ids, "labels": ids}
     inputs = {key: value.to(device) for key, value in inputs.items()}
-    compiled, optimizer = torch.compile(model, **options), torch.optim.SGD(model.parameters(), lr=1e-3)
+    compiled, optimizer = (
+        torch.compile(model, **options),
+        torch.optim.SGD(model.parameters(), lr=1e-3),
+    )
 
     def step():
         torch.compiler.cudagraph_mark_step_begin()
@@ -56,7 +70,11 @@ def main(name, backend, device, path):
     profiler.export_chrome_trace(path)
     trace = json.loads(Path(path).read_text())
     # PyTorch's function takes Inductor's range for the range of a node, and raises.
-    events = [event for event in trace["traceEvents"] if not event.get("name", "").startswith("## Call Compiled")]
+    events = [
+        event
+        for event in trace["traceEvents"]
+        if not event.get("name", "").startswith("## Call Compiled")
+    ]
     map_recorded_events_to_aten_ops_with_stack_trace({"traceEvents": events})
     Path(path).write_text(json.dumps(trace))
 

@@ -1,10 +1,11 @@
 """Measures the commands on large logs, made by multiplying a recording of examples/demo.py.
 
-    python benchmarks/scale.py                    # 1 million events, and the report of a 100,000-node graph
+    python benchmarks/scale.py                    # 1 million events, and a 100,000-node report
     python benchmarks/scale.py --millions 1 10    # needs 7 GB of disk, which is given back
 
-Each command runs in a process of its own, and is judged by the lower of its CPU and wall time: other load inflates
-the wall time, and DuckDB's threads the CPU time. The exit status is 1 if a target is missed.
+Each command runs in a process of its own, and is judged by the lower of its CPU and wall time:
+other load inflates the wall time, and DuckDB's threads the CPU time. The exit status is 1 if a
+target is missed.
 """
 
 from __future__ import annotations
@@ -30,7 +31,10 @@ DEMO = Path(__file__).resolve().parent.parent / "examples" / "demo.py"
 RANKS = 8
 COPIES_PER_GRAPH = 10
 REPORT_NODES = 100_000
-SQL = "SELECT module, reason, count(*) FROM events WHERE event = 'meta.skipped' GROUP BY ALL ORDER BY 3 DESC"
+SQL = (
+    "SELECT module, reason, count(*) FROM events WHERE event = 'meta.skipped' GROUP BY ALL "
+    "ORDER BY 3 DESC"
+)
 # Arguments, the exit status to expect, and the target in seconds for each million events.
 COMMANDS = {
     "summary": (["summary"], 0, 3),
@@ -51,18 +55,26 @@ def graphlog(*args: object, status: int = 0) -> tuple[float, float, float]:
         child.returncode = os.waitstatus_to_exitcode(wait_status)
         if child.returncode != status:
             errors.seek(0)
-            sys.exit(f"graphlog {args[0]} exited with {child.returncode}:\n{errors.read().decode()}")
+            sys.exit(
+                f"graphlog {args[0]} exited with {child.returncode}:\n{errors.read().decode()}"
+            )
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     return usage.ru_utime + usage.ru_stime, time.perf_counter() - start, peak
 
 
 def record(folder: Path) -> list[Event]:
     graphlog("run", "--dir", folder, DEMO)
-    return [json.loads(line) for file in folder.glob("latest/*.jsonl") for line in file.read_text().splitlines()]
+    return [
+        json.loads(line)
+        for file in folder.glob("latest/*.jsonl")
+        for line in file.read_text().splitlines()
+    ]
 
 
 def _copy(event: Event, number: int) -> Event:
-    """The event of the same node in a further copy of the model, with names, numbers and layers of its own."""
+    """The event of the same node in a further copy of the model, with names, numbers and layers of
+    its own.
+    """
     event = dict(event)
     for field in {"node", "from_node", "origin_node"} & event.keys():
         event[field] += f"__{number}"
@@ -85,9 +97,13 @@ def widened(events: list[Event], copies: int) -> Iterator[Event]:
             pending.append(event)
             continue
         if event["event"] != "source.seen":
-            yield from (_copy(about_a_node, number) for number in range(copies) for about_a_node in pending)
+            yield from (
+                _copy(about_a_node, number) for number in range(copies) for about_a_node in pending
+            )
             pending = []
-        yield event | {"node_count": event["node_count"] * copies} if "node_count" in event else event
+        yield (
+            event | {"node_count": event["node_count"] * copies} if "node_count" in event else event
+        )
 
 
 def _line(event: Event) -> str:
@@ -117,12 +133,19 @@ def judged(text: str, value: float, target: float) -> bool:
 
 def measure_commands(folder: Path, events: list[Event], millions: float) -> Iterator[bool]:
     count = write_fleet(folder, events, millions * 1e6)
-    print(f"{count:,} events, {sum(file.stat().st_size for file in folder.iterdir()) / 1e6:,.0f} MB, {RANKS} ranks")
+    print(
+        f"{count:,} events, {sum(file.stat().st_size for file in folder.iterdir()) / 1e6:,.0f} "
+        f"MB, {RANKS} ranks"
+    )
     rates = {}
     for name, (args, status, target) in COMMANDS.items():
         cpu, wall, peak = graphlog(*args, folder, status=status)
         rates[name] = rate = min(cpu, wall) / count * 1e6
-        yield judged(f"{name:8}{cpu:7.1f} s CPU {wall:7.1f} s wall {peak:6.0f} MB {rate:6.1f} s/million", rate, target)
+        yield judged(
+            f"{name:8}{cpu:7.1f} s CPU {wall:7.1f} s wall {peak:6.0f} MB {rate:6.1f} s/million",
+            rate,
+            target,
+        )
     ratio = rates["check"] / rates["summary"]
     yield judged(f"check takes {ratio:.1f} times as long as summary", ratio, CHECK_OVER_SUMMARY)
     shutil.rmtree(folder)
@@ -159,10 +182,16 @@ def _browse(page: Path, chromium: str) -> Iterator[tuple[str, float]]:
             tab.wait_for_selector(selector)
             return time.perf_counter() - start
 
-        yield "open the overview, with its map", until(".glance .key", lambda: tab.goto(page.as_uri()))
+        yield (
+            "open the overview, with its map",
+            until(".glance .key", lambda: tab.goto(page.as_uri())),
+        )
         address = tab.locator(".finding .buttons a").first.get_attribute("href")
         tab = browser.new_page()
-        yield "open a link to a node, with its story", until(".story", lambda: tab.goto(f"{page.as_uri()}{address}"))
+        yield (
+            "open a link to a node, with its story",
+            until(".story", lambda: tab.goto(f"{page.as_uri()}{address}")),
+        )
         tab.keyboard.press("Escape")  # the link lists only the finding's nodes
         yield "search", until('[data-node="mm_3__400"]', lambda: tab.fill("#search", "mm_3__400"))
         yield "select", until("#details h2:text('mm_3__400')", lambda: tab.keyboard.press("Enter"))
@@ -170,15 +199,23 @@ def _browse(page: Path, chromium: str) -> Iterator[tuple[str, float]]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--millions", type=float, nargs="*", default=[1], help="the sizes of the logs (default: 1)")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "--millions", type=float, nargs="*", default=[1], help="the sizes of the logs (default: 1)"
+    )
     parser.add_argument("--no-report", action="store_true", help="leave the report out")
     args = parser.parse_args()
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
     with tempfile.TemporaryDirectory(prefix="graphlog-scale-") as scratch:
         folder = Path(scratch)
         events = record(folder / "recorded")
-        met = [ok for millions in args.millions for ok in measure_commands(folder / "fleet", events, millions)]
+        met = [
+            ok
+            for millions in args.millions
+            for ok in measure_commands(folder / "fleet", events, millions)
+        ]
         met += [] if args.no_report else measure_report(folder, events)
     return 0 if all(met) else 1
 

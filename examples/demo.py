@@ -1,4 +1,7 @@
-"""A few training steps of a small model, labelled by pipeline stage. It does not import graphlog."""
+"""A few training steps of a small model, labelled by pipeline stage.
+
+It does not import graphlog.
+"""
 
 import torch
 from torch import nn

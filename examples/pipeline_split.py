@@ -1,4 +1,6 @@
-"""Splits a backward graph into two pipeline stages by label, first as PyTorch labels it and then with repair."""
+"""Splits a backward graph into two pipeline stages by label, first as PyTorch labels it and then
+with repair.
+"""
 
 import contextlib
 
@@ -29,8 +31,11 @@ class Model(nn.Module):
 
 def split(backward, example_inputs):
     nodes = [node for node in backward.graph.nodes if node.op == "call_function"]
-    # The model is a chain, so stage 0's gradient begins where the gradient of `heads` is put back into `hidden`.
-    boundary = next(i for i, node in enumerate(nodes) if node.target is torch.ops.aten.slice_backward.default)
+    # The model is a chain, so stage 0's gradient begins where the gradient of `heads` is put back
+    # into `hidden`.
+    boundary = next(
+        i for i, node in enumerate(nodes) if node.target is torch.ops.aten.slice_backward.default
+    )
     stages = {0: [], 1: [], None: []}
     misplaced = []
     for index, node in enumerate(nodes):
@@ -46,7 +51,10 @@ def split(backward, example_inputs):
 
 def main():
     backend = aot_autograd(fw_compiler=lambda graph, _: make_boxed_func(graph), bw_compiler=split)
-    for title, mode in (("Without repair", contextlib.nullcontext()), ("\nWith repair", graphlog.repairing())):
+    for title, mode in (
+        ("Without repair", contextlib.nullcontext()),
+        ("\nWith repair", graphlog.repairing()),
+    ):
         print(title)
         with mode:
             torch.compile(Model(), backend=backend)(torch.randn(2, 8)).sum().backward()

@@ -33,7 +33,11 @@ __all__ = [
 ]
 
 # Every `import torch` imports this file, so the rest loads on first use.
-_HOMES = {"Exporter": "recording.exporter", "RunInfo": "recording.exporter", "get_artifact_logger": "loggers"}
+_HOMES = {
+    "Exporter": "recording.exporter",
+    "RunInfo": "recording.exporter",
+    "get_artifact_logger": "loggers",
+}
 _HOMES |= {"read": "recorded_run", "register_artifact": "loggers", "watch_pass": "user_passes"}
 
 

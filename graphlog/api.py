@@ -26,7 +26,9 @@ def _joined(artifacts: Sequence[Words]) -> list[str]:
 
 @contextmanager
 def _without_stale_code() -> Iterator[None]:
-    """When repair is turned on or off, drops the code that Dynamo compiled before, so that it is not reused."""
+    """When repair is turned on or off, drops the code that Dynamo compiled before, so that it is
+    not reused.
+    """
     before = session.is_repairing()
     yield
     if session.is_repairing() != before and (dynamo := sys.modules.get("torch._dynamo")):
@@ -36,8 +38,9 @@ def _without_stale_code() -> Iterator[None]:
 def enable(*artifacts: Words, **settings: object) -> None:
     """Starts recording to the exporters, in place of a recording that is already on.
 
-    `settings` are those of docs/settings.md, by their TOML names, and `config`. What is not given comes from
-    the environment and the settings file; if no artifact is named anywhere, the default set is on.
+    `settings` are those of docs/settings.md, by their TOML names, and `config`. What is not given
+    comes from the environment and the settings file; if no artifact is named anywhere, the default
+    set is on.
     """
     arguments = {**settings, "artifacts": _joined(artifacts) or settings.get("artifacts")}
     loaded = session.load_settings(arguments, os.environ)
@@ -54,8 +57,12 @@ def disable() -> None:
 
 
 @contextmanager
-def capture(*artifacts: Words, events: Words | None = None, modules: Words | None = None) -> Iterator[RecordedRun]:
-    """Records in memory for the length of a block, beside any other recording and whatever the environment says."""
+def capture(
+    *artifacts: Words, events: Words | None = None, modules: Words | None = None
+) -> Iterator[RecordedRun]:
+    """Records in memory for the length of a block, beside any other recording and whatever the
+    environment says.
+    """
     run = RecordedRun()
 
     class Memory(Exporter):
@@ -64,12 +71,18 @@ def capture(*artifacts: Words, events: Words | None = None, modules: Words | Non
         def __init__(self, info: RunInfo) -> None: ...
 
         def export(self, events: Sequence[Event]) -> None:
-            run.events += msgspec.to_builtins(events)  # a deep copy, since events share dicts with each other
+            # A deep copy, since events share dicts with each other.
+            run.events += msgspec.to_builtins(events)
 
         def close(self) -> None: ...
 
     autoload.start_if_asked()
-    arguments = {"artifacts": _joined(artifacts) or "1", "export": "memory", "events": events, "modules": modules}
+    arguments = {
+        "artifacts": _joined(artifacts) or "1",
+        "export": "memory",
+        "events": events,
+        "modules": modules,
+    }
     settings = session.load_settings(arguments, {})
     session.warn_of_unknown_artifacts(settings, sure=True)
     recording = Recording(settings, launchers.new_run_id(), {"memory": Memory})
@@ -84,7 +97,8 @@ def capture(*artifacts: Words, events: Words | None = None, modules: Words | Non
 def repairing() -> Iterator[None]:
     """Corrects the labels of every joint graph traced in the block. See docs/repair.md.
 
-    Dynamo's compiled code is dropped on the way in and out, so that repaired and unrepaired code never mix.
+    Dynamo's compiled code is dropped on the way in and out, so that repaired and unrepaired code
+    never mix.
     """
     with _without_stale_code():
         session.request_repair(+1)
@@ -96,7 +110,8 @@ def repairing() -> Iterator[None]:
 
 
 def repair(graph_module: Any) -> list[Event]:
-    """Gives the backward nodes of a whole-step `make_fx` graph their true labels, and returns the changes.
+    """Gives the backward nodes of a whole-step `make_fx` graph their true labels, and returns the
+    changes.
 
     The graph must have been traced under `repairing()`, or while the `annotation` artifact was on.
     """

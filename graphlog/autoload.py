@@ -7,7 +7,10 @@ _SWITCHES = ("GRAPHLOG", "GRAPHLOG_CONFIG", "GRAPHLOG_REPAIR", "GRAPHLOG_FRESH")
 
 
 def start_if_asked() -> None:
-    """Starts the recording that the environment asks for, once. It runs inside imports, so a fault only warns."""
+    """Starts the recording that the environment asks for, once.
+
+    It runs inside imports, so a fault only warns.
+    """
     if all(os.environ.get(name, "").strip() in ("", "0") for name in _SWITCHES):
         return
     try:

@@ -23,7 +23,9 @@ def _traced_call(self: object, *args: object, **fields: object) -> None:
 
 
 def _opaque_to_dynamo(method: _Method) -> _Method:
-    """Dynamo traces `_traced_call` in the method's place, so a graph and its guards are the same on and off."""
+    """Dynamo traces `_traced_call` in the method's place, so a graph and its guards are the same on
+    and off.
+    """
     method._torchdynamo_inline = _traced_call  # type: ignore[attr-defined]
     return method
 
@@ -42,7 +44,9 @@ _warn_of_a_traced_call._dynamo_marked_constant = True  # type: ignore[attr-defin
 
 
 class ArtifactLogger:
-    """A lazy structlog logger: it has the interface of a bound logger, and makes a real one for each event."""
+    """A lazy structlog logger: it has the interface of a bound logger, and makes a real one for
+    each event.
+    """
 
     __slots__ = ("_artifact", "_config", "_context")
 
@@ -83,21 +87,27 @@ class ArtifactLogger:
 def register_artifact(name: str, description: str, off_by_default: bool = False) -> None:
     """Declares an artifact of your own, which `GRAPHLOG=name` then turns on.
 
-    Unless it is off by default, `GRAPHLOG=1` turns it on too. Names ignore letter case, and declaring one
-    again replaces its description.
+    Unless it is off by default, `GRAPHLOG=1` turns it on too. Names ignore letter case, and
+    declaring one again replaces its description.
     """
     registry.add(name, description, off_by_default)
     dispatcher.refresh()
 
 
-def get_artifact_logger(name: str, artifact: str, *, processors: Iterable[Callable[..., Any]] = ()) -> ArtifactLogger:
-    """A structlog logger whose events are recorded while `artifact` is on. `name` is usually `__name__`.
+def get_artifact_logger(
+    name: str, artifact: str, *, processors: Iterable[Callable[..., Any]] = ()
+) -> ArtifactLogger:
+    """A structlog logger whose events are recorded while `artifact` is on.
+
+    `name` is usually `__name__`.
 
     `processors` are structlog processors, which see each of its events before it is recorded.
     """
     artifact = artifact.lower()
     if artifact not in registry.artifacts:
         hint = did_you_mean(artifact, registry.artifacts)
-        raise ValueError(f"artifact {artifact!r} is not registered; call graphlog.register_artifact first.{hint}")
+        raise ValueError(
+            f"artifact {artifact!r} is not registered; call graphlog.register_artifact first.{hint}"
+        )
     autoload.start_if_asked()
     return ArtifactLogger(user_events.LoggerConfig(name, artifact, tuple(processors)), {})

@@ -1,4 +1,7 @@
-"""Asking questions of a run from Python. `capture` uses this module too, so the analysis is imported on first use."""
+"""Asking questions of a run from Python.
+
+`capture` uses this module too, so the analysis is imported on first use.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,10 @@ _Path = str | os.PathLike[str]
 
 
 class RecordedRun:
-    """A run that `read` opened or that `capture` records. Lines that cannot be read are skipped with a warning."""
+    """A run that `read` opened or that `capture` records.
+
+    Lines that cannot be read are skipped with a warning.
+    """
 
     def __init__(self, saved: Log | None = None) -> None:
         self._saved = saved
@@ -45,7 +51,9 @@ class RecordedRun:
 
     @property
     def caveats(self) -> list[str]:
-        """A sentence for each limit on `findings()`, such as a part of the run that was not seen."""
+        """A sentence for each limit on `findings()`, such as a part of the run that was
+        not seen.
+        """
         coverage = self._checked()[1]
         nothing = [] if coverage.unseen_parts() else coverage.gaps()
         return [*coverage.caveats(), *(f"nothing to check: {gap}" for gap in nothing)]
@@ -68,7 +76,9 @@ class RecordedRun:
         self._warn()
         return rows
 
-    def why(self, query: str, *, graph: str | None = None, rank: int | None = None, limit: int = 20) -> str:
+    def why(
+        self, query: str, *, graph: str | None = None, rank: int | None = None, limit: int = 20
+    ) -> str:
         """What `graphlog why` would print. The keywords are its options."""
         from graphlog.analysis.why import explain
         from graphlog.reporters.text.why import render
@@ -90,7 +100,12 @@ class RecordedRun:
             self._warn()
 
     def memory(
-        self, by: str = "module", depth: int | None = None, *, rank: int | None = None, graph: str | None = None
+        self,
+        by: str = "module",
+        depth: int | None = None,
+        *,
+        rank: int | None = None,
+        graph: str | None = None,
     ) -> dict[str, Any]:
         """What `graphlog memory --json` would print. It warns if the total may not be exact."""
         from graphlog.analysis.breakdown import Grouping
@@ -107,7 +122,10 @@ class RecordedRun:
     def profile(
         self, trace: Any, by: str = "module", depth: int | None = None, *, rank: int | None = None
     ) -> dict[str, Any]:
-        """What `graphlog profile --json` would print. `trace` is a finished `torch.profiler.profile`, or a path."""
+        """What `graphlog profile --json` would print.
+
+        `trace` is a finished `torch.profiler.profile`, or a path.
+        """
         from graphlog.analysis.breakdown import Grouping
         from graphlog.analysis.profile.result import profile
         from graphlog.logs.profiler_trace import exported
@@ -123,7 +141,10 @@ class RecordedRun:
         return result.data(grouping)
 
     def query(self, sql: str) -> duckdb.DuckDBPyRelation:
-        """Runs one SELECT over the table `events` or `nodes`. As in `graphlog query`, it can reach no other file."""
+        """Runs one SELECT over the table `events` or `nodes`.
+
+        As in `graphlog query`, it can reach no other file.
+        """
         from graphlog.analysis.sql import database
 
         database.require_one_select(sql)
@@ -140,14 +161,25 @@ class RecordedRun:
         return self._saved or Log.of_events(self.events)
 
     def _warn(self, stacklevel: int = 3, gaps: Iterable[Gap] = ()) -> None:
-        problems = [*(self._saved.problems() if self._saved else ()), *(f"not seen: {gap}" for gap in gaps)]
+        problems = [
+            *(self._saved.problems() if self._saved else ()),
+            *(f"not seen: {gap}" for gap in gaps),
+        ]
         if problems:
-            warnings.warn("\n".join(printable(f"graphlog: {problem}") for problem in problems), stacklevel=stacklevel)
+            warnings.warn(
+                "\n".join(printable(f"graphlog: {problem}") for problem in problems),
+                stacklevel=stacklevel,
+            )
 
 
 def read(*logs: _Path | Iterable[_Path]) -> RecordedRun:
-    """Opens a saved run: its folder, a folder of runs (the newest is taken), or files. The default is GRAPHLOG_DIR."""
-    paths = [path for each in logs for path in ([each] if isinstance(each, str | os.PathLike) else each)]
+    """Opens a saved run: its folder, a folder of runs (the newest is taken), or files.
+
+    The default is GRAPHLOG_DIR.
+    """
+    paths = [
+        path for each in logs for path in ([each] if isinstance(each, str | os.PathLike) else each)
+    ]
     if logs and not paths:
         raise GraphlogError("the list of logs is empty")
     files = Log.find([os.path.expanduser(path) for path in paths]).files

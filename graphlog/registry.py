@@ -20,9 +20,22 @@ class Artifact:
 
 
 BUILT_IN = (
-    Artifact("annotation", "Every seq_nr assignment, metadata copy and skip, with each backward node's true owner"),
-    Artifact("grad_fn", "Each entry to and exit from an autograd node while tracing", True, needs=("annotation",)),
-    Artifact("passes", "What each pass does to nodes and their metadata, down to kernels", True, needs=("annotation",)),
+    Artifact(
+        "annotation",
+        "Every seq_nr assignment, metadata copy and skip, with each backward node's true owner",
+    ),
+    Artifact(
+        "grad_fn",
+        "Each entry to and exit from an autograd node while tracing",
+        True,
+        needs=("annotation",),
+    ),
+    Artifact(
+        "passes",
+        "What each pass does to nodes and their metadata, down to kernels",
+        True,
+        needs=("annotation",),
+    ),
 )
 artifacts: dict[str, Artifact] = {artifact.name: artifact for artifact in BUILT_IN}
 
@@ -30,7 +43,10 @@ artifacts: dict[str, Artifact] = {artifact.name: artifact for artifact in BUILT_
 def add(name: str, description: str, off_by_default: bool) -> None:
     name = name.lower()
     if not _NAME.fullmatch(name):
-        raise ValueError(f"artifact name {name!r} must be up to 64 letters, digits, '_', '.' or '-', a letter first")
+        raise ValueError(
+            f"artifact name {name!r} must be up to 64 letters, digits, '_', '.' or '-', a "
+            "letter first"
+        )
     if name in _WORDS or any(name == artifact.name for artifact in BUILT_IN):
         raise ValueError(f"artifact name {name!r} is taken by graphlog")
     artifacts[name] = Artifact(name, description, off_by_default)
@@ -49,17 +65,26 @@ def select(words: Iterable[str]) -> frozenset[str]:
         if word in artifacts or word.startswith(TORCH_PREFIX):
             chosen.add(word)
     chosen -= left_out
-    chosen.update(need for name in list(chosen) if name in artifacts for need in artifacts[name].needs)
+    chosen.update(
+        need for name in list(chosen) if name in artifacts for need in artifacts[name].needs
+    )
     return frozenset(chosen - left_out)
 
 
 def unknown(words: Iterable[str]) -> list[str]:
     names = (word.removeprefix("-") for word in words)
-    return [n for n in names if n not in artifacts and n not in ("1", "all", "help") and not n.startswith(TORCH_PREFIX)]
+    return [
+        n
+        for n in names
+        if n not in artifacts and n not in ("1", "all", "help") and not n.startswith(TORCH_PREFIX)
+    ]
 
 
 def help_text() -> str:
-    rows = [(a.name, a.description + (" (off by default)" if a.off_by_default else "")) for a in artifacts.values()]
+    rows = [
+        (a.name, a.description + (" (off by default)" if a.off_by_default else ""))
+        for a in artifacts.values()
+    ]
     rows += [
         ("torch:NAME", "One of PyTorch's own artifacts, such as torch:graph_breaks"),
         ("1", "Every artifact that is not off by default"),
@@ -67,4 +92,6 @@ def help_text() -> str:
         ("-NAME", "Leaves one out"),
     ]
     width = max(len(name) for name, _ in rows)
-    return "GRAPHLOG takes these, separated by commas:\n" + "".join(f"  {n:{width}}  {text}\n" for n, text in rows)
+    return "GRAPHLOG takes these, separated by commas:\n" + "".join(
+        f"  {n:{width}}  {text}\n" for n, text in rows
+    )

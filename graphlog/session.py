@@ -24,7 +24,8 @@ from graphlog.settings import Settings
 class _Session:
     lock: threading.RLock = field(default_factory=threading.RLock)
     settings: Settings = field(default_factory=Settings)
-    recording: Recording | None = None  # the one that the environment or enable() started, and not a capture()
+    # The one that the environment or enable() started, and not a capture().
+    recording: Recording | None = None
     run_began_here: bool = False  # and not in a parent process
     has_recorded: bool = False
     environment_was_read: bool = False
@@ -43,11 +44,16 @@ def load_settings(arguments: Mapping[str, object], environ: Mapping[str, str]) -
 
 
 def warn_of_unknown_artifacts(settings: Settings, *, sure: bool) -> None:
-    """While the user's code may still register artifacts, we are not `sure`, and warn only of likely typos."""
+    """While the user's code may still register artifacts, we are not `sure`, and warn only of
+    likely typos.
+    """
     for name in registry.unknown(settings.artifacts):
         hint = did_you_mean(name, registry.artifacts, cutoff=0.5 if sure else 0.85)
         if hint or sure:
-            warn(f"unknown artifact {name!r}.{hint or ' GRAPHLOG=help lists them.'}", key=f"artifact {name}")
+            warn(
+                f"unknown artifact {name!r}.{hint or ' GRAPHLOG=help lists them.'}",
+                key=f"artifact {name}",
+            )
 
 
 def start_from_environment() -> None:
@@ -70,7 +76,9 @@ def start(settings: Settings) -> None:
 
 
 def _new_recording(settings: Settings) -> Recording:
-    run, _session.run_began_here = (settings.run, False) if settings.run else launchers.shared_run_id()
+    run, _session.run_began_here = (
+        (settings.run, False) if settings.run else launchers.shared_run_id()
+    )
     recording = Recording(settings, run, find_exporters(settings.export))
     recording.runs_folder = launchers.shared_dir(run, settings.dir)
     recording.before_open, recording.on_open = _decide_run_and_rank, _stop_when_a_worker_ends
@@ -82,8 +90,8 @@ def _new_recording(settings: Settings) -> Recording:
 def _decide_run_and_rank(recording: Recording) -> bool:
     """Returns whether this rank records.
 
-    It is called at the first event, because a worker may get its variables and its process group after it has imported
-    torch.
+    It is called at the first event, because a worker may get its variables and its process group
+    after it has imported torch.
     """
     if not recording.settings.records_rank(launchers.rank()):
         _session.run_began_here = False
@@ -95,7 +103,11 @@ def _decide_run_and_rank(recording: Recording) -> bool:
         run_checks.warn_if_ranks_may_be_apart(recording.settings, _session.run_began_here)
         if launched := launchers.launched_run_id():
             recording.run = launched
-            if _session.run_began_here and not _session.has_recorded and "json" in recording.settings.export:
+            if (
+                _session.run_began_here
+                and not _session.has_recorded
+                and "json" in recording.settings.export
+            ):
                 run_checks.warn_if_the_id_misleads(recording.folder)
     _session.has_recorded = True
     return True
@@ -109,7 +121,8 @@ def stop(*, quietly: bool = False) -> None:
         if recording and recording in dispatcher.recordings:
             dispatcher.remove(recording)
         sync_probes()
-    if "help" in settings.artifacts:  # printed at the end, so that the list has the user's own artifacts
+    # Printed at the end, so that the list has the user's own artifacts.
+    if "help" in settings.artifacts:
         with signals.suppress(Exception):
             write_stderr(registry.help_text())
     if recording:
@@ -117,14 +130,20 @@ def stop(*, quietly: bool = False) -> None:
 
 
 def _close(recording: Recording, quietly: bool) -> None:
-    is_agent = torchrun.is_agent()  # then it is the workers that register artifacts and record events
+    # Then it is the workers that register artifacts and record events.
+    is_agent = torchrun.is_agent()
     warn_of_unknown_artifacts(recording.settings, sure=not is_agent)
     recording.close()
     if _session.run_began_here:
         launchers.forget_run()
     if recording.counts:
         say(_closing_line(recording))
-    elif _session.run_began_here and not quietly and not os.path.exists(recording.folder) and not is_agent:
+    elif (
+        _session.run_began_here
+        and not quietly
+        and not os.path.exists(recording.folder)
+        and not is_agent
+    ):
         rank = launchers.launcher_rank()
         if rank is not None and not recording.settings.records_rank(rank):
             return
@@ -135,8 +154,16 @@ def _close(recording: Recording, quietly: bool) -> None:
 def _closing_line(recording: Recording) -> str:
     total = sum(recording.counts.values())
     outcomes = {runner.name: runner.outcome for runner in recording.runners if runner.outcome}
-    written = [f"{total - r.dropped:,} events written to {r.destination}" for r in recording.runners if not r.outcome]
-    dropped = [f"{count:,} dropped by {by}" for by, count in recording.dropped_by.items() if by not in outcomes]
+    written = [
+        f"{total - r.dropped:,} events written to {r.destination}"
+        for r in recording.runners
+        if not r.outcome
+    ]
+    dropped = [
+        f"{count:,} dropped by {by}"
+        for by, count in recording.dropped_by.items()
+        if by not in outcomes
+    ]
     return "; ".join([*written, *dropped, *outcomes.values()])
 
 
@@ -157,7 +184,9 @@ def remove(recording: Recording) -> None:
 
 
 def read_graphs_again() -> None:
-    """A graph may have been changed since it was traced, and the log must have what it ends up with."""
+    """A graph may have been changed since it was traced, and the log must have what it ends up
+    with.
+    """
     if table := sys.modules.get("graphlog.probes.table"):
         table.read_graphs_again()
 
@@ -188,7 +217,8 @@ def sync_probes() -> None:
         import_hook.cancel("torch", torch_is_ready)
         if "graphlog.probes.table" not in sys.modules:
             return import_hook.withdraw()
-    elif "torch" not in sys.modules:  # torch would call `autoload` by itself, but the user can turn that off
+    # torch would call `autoload` by itself, but the user can turn that off.
+    elif "torch" not in sys.modules:
         return import_hook.when_imported("torch", torch_is_ready)
     elif not _session.torch_is_ready and import_hook.is_loading("torch"):
         return
@@ -199,7 +229,9 @@ def sync_probes() -> None:
             probes.sync(wanted)
     except Exception as error:
         signals.reraise_if_interrupt(error)
-        dispatcher.report_fault("probes", f"could not attach to torch, so its work is not recorded: {describe(error)}")
+        dispatcher.report_fault(
+            "probes", f"could not attach to torch, so its work is not recorded: {describe(error)}"
+        )
         if configuration.is_debugging():
             raise
     if not wanted:
@@ -207,7 +239,9 @@ def sync_probes() -> None:
 
 
 def _stop_when_a_worker_ends() -> None:
-    """A forked multiprocessing worker leaves through os._exit, which skips atexit but runs these finalizers."""
+    """A forked multiprocessing worker leaves through os._exit, which skips atexit but runs these
+    finalizers.
+    """
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process():
         from multiprocessing.util import Finalize

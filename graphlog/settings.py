@@ -32,7 +32,9 @@ def _text(value: object) -> str:
 
 def _words(value: object) -> tuple[str, ...]:
     parts = value if isinstance(value, list | tuple | set | frozenset | range) else [value]
-    return tuple(dict.fromkeys(word for part in parts for word in re.findall(r"[^,\s]+", _text(part))))
+    return tuple(
+        dict.fromkeys(word for part in parts for word in re.findall(r"[^,\s]+", _text(part)))
+    )
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -50,7 +52,9 @@ def _flag(value: object) -> bool:
 
 
 def _ranks(value: object) -> tuple[tuple[int, int], ...]:
-    words = _names(re.sub(r"\s*-\s*", "-", value) if isinstance(value, str) and len(value) < 4096 else value)
+    words = _names(
+        re.sub(r"\s*-\s*", "-", value) if isinstance(value, str) and len(value) < 4096 else value
+    )
     spans = []
     for word in () if words == ("all",) else words:
         match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", word)
@@ -74,7 +78,10 @@ def _folder(value: object) -> str:
 
 
 def _run_name(value: object) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", text := _text(value)) or text == "latest":
+    if (
+        not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", text := _text(value))
+        or text == "latest"
+    ):
         raise ValueError("expected up to 100 letters, digits, '_', '.' or '-', and not 'latest'")
     return text
 
@@ -91,7 +98,9 @@ def _setting(default: object, parse: Callable[[object], object]) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
-    """A field's name is its argument and its TOML key; `variable` gives its environment variable."""
+    """A field's name is its argument and its TOML key; `variable` gives its environment
+    variable.
+    """
 
     artifacts: tuple[str, ...] = _setting((), _artifacts)
     export: tuple[str, ...] = _setting(("json",), _names)
@@ -104,7 +113,8 @@ class Settings:
     otel_level: str = _setting("full", _otel_level)
     repair: bool = _setting(False, _flag)
     fresh: bool = _setting(False, _flag)
-    span_exporter: Any = None  # an OpenTelemetry SpanExporter. It is an object, so only an argument can give it.
+    # An OpenTelemetry SpanExporter. It is an object, so only an argument can give it.
+    span_exporter: Any = None
 
     def for_the_log(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in _PARSERS}
@@ -113,7 +123,9 @@ class Settings:
         return not self.ranks or any(first <= rank <= last for first, last in self.ranks)
 
 
-_PARSERS: dict[str, Callable[[object], Any]] = {f.name: f.metadata["parse"] for f in fields(Settings) if f.metadata}
+_PARSERS: dict[str, Callable[[object], Any]] = {
+    f.name: f.metadata["parse"] for f in fields(Settings) if f.metadata
+}
 
 
 def is_debugging() -> bool:
@@ -126,7 +138,10 @@ def variable(name: str) -> str:
 
 
 def load(arguments: Mapping[str, object], environ: Mapping[str, str]) -> tuple[Settings, list[str]]:
-    """Returns the settings, and a message for each one that could not be used. Never raises on bad input."""
+    """Returns the settings, and a message for each one that could not be used.
+
+    Never raises on bad input.
+    """
     problems: list[str] = []
     given: list[tuple[str, str, object]] = []  # name, where it was set, value; later ones win
     arguments = dict(arguments)
@@ -134,10 +149,15 @@ def load(arguments: Mapping[str, object], environ: Mapping[str, str]) -> tuple[S
     if path := arguments.pop("config", None) or environ.get("GRAPHLOG_CONFIG", "").strip():
         try:
             table = _read_toml(_folder(path))
-            given += [(key.strip().lower().replace("-", "_"), f"{key} in {path}", v) for key, v in table.items()]
+            given += [
+                (key.strip().lower().replace("-", "_"), f"{key} in {path}", v)
+                for key, v in table.items()
+            ]
         except (OSError, ValueError) as error:
             signals.reraise_if_interrupt(error)
-            problems.append(f"settings file {path} is ignored: {getattr(error, 'strerror', None) or error}")
+            problems.append(
+                f"settings file {path} is ignored: {getattr(error, 'strerror', None) or error}"
+            )
     for name in _PARSERS:
         value = environ.get(variable(name))
         if value is not None and (value.strip() or name == "artifacts"):
@@ -154,7 +174,10 @@ def load(arguments: Mapping[str, object], environ: Mapping[str, str]) -> tuple[S
         except ValueError as error:
             problems.append(f"{where} is ignored: {error}, got {raw!r:.80}")
     if span_exporter is not None:
-        values |= {"span_exporter": span_exporter, "export": _names([*values.get("export", Settings.export), "otel"])}
+        values |= {
+            "span_exporter": span_exporter,
+            "export": _names([*values.get("export", Settings.export), "otel"]),
+        }
     return Settings(**values), problems
 
 
@@ -167,7 +190,9 @@ def read_text(path: str, limit: int) -> str:
     if len(data) > limit:
         raise ValueError(f"it is larger than {limit // 1024} KiB")
     try:
-        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        text = data.decode(
+            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+        )
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not UTF-8") from None
@@ -182,13 +207,15 @@ def _read_toml(path: str) -> dict[str, Any]:
 
     text = read_text(path, MAX_FILE_BYTES)
     too_deep = ValueError(f"it nests deeper than {MAX_NESTING} levels")
-    if re.search(rf"(?m)^[^=#\n.]*(?:\.[^=#\n.]*){{{MAX_NESTING}}}", text):  # a long dotted key takes quadratic time
+    # A long dotted key takes quadratic time.
+    if re.search(rf"(?m)^[^=#\n.]*(?:\.[^=#\n.]*){{{MAX_NESTING}}}", text):
         raise too_deep
     try:
         table = tomllib.loads(text)
     except RecursionError:
         raise too_deep from None
-    # The settings may stand at the top, under [graphlog], or under [tool.graphlog] in a pyproject.toml.
+    # The settings may stand at the top, under [graphlog], or under [tool.graphlog] in a
+    # pyproject.toml.
     for holder in (table.get("tool"), table):
         if isinstance(holder, dict) and isinstance(holder.get("graphlog"), dict):
             return dict(holder["graphlog"])

@@ -1,4 +1,7 @@
-"""`watch_pass`, which records a user's own graph pass. While `passes` is off, it imports no probe."""
+"""`watch_pass`, which records a user's own graph pass.
+
+While `passes` is off, it imports no probe.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,11 @@ R = TypeVar("R")
 
 def _start(name: str, arguments: tuple[object, ...]) -> Any:
     table = sys.modules.get("graphlog.probes.table")
-    return table.start_users_pass(name, arguments) if table and "passes" in dispatcher.enabled else None
+    return (
+        table.start_users_pass(name, arguments)
+        if table and "passes" in dispatcher.enabled
+        else None
+    )
 
 
 class Watch:
@@ -54,7 +61,9 @@ def _name_of(function: object) -> str:
 
 def _is_graph(value: object) -> bool:
     """Judged by the class name, since torch may not be imported."""
-    return any(base.__name__ in ("Graph", "GraphModule", "ExportedProgram") for base in type(value).__mro__)
+    return any(
+        base.__name__ in ("Graph", "GraphModule", "ExportedProgram") for base in type(value).__mro__
+    )
 
 
 @overload
@@ -64,9 +73,9 @@ def watch_pass(function: Callable[P, R], /) -> Callable[P, R]: ...
 def watch_pass(name: Any, /, *graphs: object) -> Any:
     """Records what a pass of your own does to FX graphs, while the `passes` artifact is on.
 
-    `with watch_pass("name", gm):` watches the graphs given, and those traced in the block. `@watch_pass` or
-    `@watch_pass("name")` watches those among a function's arguments and in its result. A graph is a `Graph`, a
-    `GraphModule` or an `ExportedProgram`.
+    `with watch_pass("name", gm):` watches the graphs given, and those traced in the block.
+    `@watch_pass` or `@watch_pass("name")` watches those among a function's arguments and in its
+    result. A graph is a `Graph`, a `GraphModule` or an `ExportedProgram`.
     """
     if callable(name) and not graphs and not _is_graph(name):
         if isinstance(name, type):
@@ -76,5 +85,8 @@ def watch_pass(name: Any, /, *graphs: object) -> Any:
         raise TypeError(f"watch_pass takes the name of the pass first, not {type(name).__name__}")
     for graph in graphs:
         if not _is_graph(graph):
-            raise TypeError(f"watch_pass watches a Graph, GraphModule or ExportedProgram, not {type(graph).__name__}")
+            raise TypeError(
+                "watch_pass watches a Graph, GraphModule or ExportedProgram, not "
+                f"{type(graph).__name__}"
+            )
     return Watch(name, graphs)

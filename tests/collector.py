@@ -1,4 +1,6 @@
-"""An OTLP collector on loopback that decodes what it gets with the protobuf library, and can misbehave."""
+"""An OTLP collector on loopback that decodes what it gets with the protobuf library, and can
+misbehave.
+"""
 
 import gzip
 import json
@@ -19,7 +21,9 @@ NOT_ATTRIBUTES = ("ts", "event", "trace_id", "span_id", "parent_span_id")
 def plain(value):
     kind = value.WhichOneof("value")
     return (
-        [plain(item) for item in value.array_value.values] if kind == "array_value" else kind and getattr(value, kind)
+        [plain(item) for item in value.array_value.values]
+        if kind == "array_value"
+        else kind and getattr(value, kind)
     )
 
 
@@ -33,7 +37,11 @@ class Span:
     resource: dict
 
     def __post_init__(self):
-        self.name, self.id, self.trace_id = self.raw.name, self.raw.span_id.hex(), self.raw.trace_id.hex()
+        self.name, self.id, self.trace_id = (
+            self.raw.name,
+            self.raw.span_id.hex(),
+            self.raw.trace_id.hex(),
+        )
         self.parent_id = self.raw.parent_span_id.hex() or None
         self.attributes = as_dict(self.raw.attributes)
         self.error = self.raw.status.message if self.raw.status.code == 2 else None
@@ -54,7 +62,9 @@ def spans_in(bodies):
 
 
 def partial_success(rejected, message):
-    response = ExportTraceServiceResponse(partial_success={"rejected_spans": rejected, "error_message": message})
+    response = ExportTraceServiceResponse(
+        partial_success={"rejected_spans": rejected, "error_message": message}
+    )
     return response.SerializeToString()
 
 
@@ -62,7 +72,13 @@ def fingerprint(trace_id, span_id, name, nanoseconds, fields):
     """Nested values travel as JSON text, so they are compared as that."""
 
     def flat(value):
-        is_plain = isinstance(value, list) and {*map(type, value)} in (set(), {str}, {int}, {float}, {bool})
+        is_plain = isinstance(value, list) and {*map(type, value)} in (
+            set(),
+            {str},
+            {int},
+            {float},
+            {bool},
+        )
         nested = isinstance(value, list | dict) and not is_plain
         return json.dumps(value, separators=(",", ":"), ensure_ascii=False) if nested else value
 
@@ -71,7 +87,9 @@ def fingerprint(trace_id, span_id, name, nanoseconds, fields):
 
 
 def of_lines(lines):
-    return Counter(fingerprint(e["trace_id"], e["span_id"], e["event"], e["ts"] * 1000, e) for e in lines)
+    return Counter(
+        fingerprint(e["trace_id"], e["span_id"], e["event"], e["ts"] * 1000, e) for e in lines
+    )
 
 
 def of_spans(spans):
@@ -85,10 +103,19 @@ def of_spans(spans):
 
 def of_sdk_spans(spans):
     def fields(event):
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in event.attributes.items()}
+        return {
+            key: list(value) if isinstance(value, tuple) else value
+            for key, value in event.attributes.items()
+        }
 
     return Counter(
-        fingerprint(f"{span.context.trace_id:032x}", f"{span.context.span_id:016x}", e.name, e.timestamp, fields(e))
+        fingerprint(
+            f"{span.context.trace_id:032x}",
+            f"{span.context.span_id:016x}",
+            e.name,
+            e.timestamp,
+            fields(e),
+        )
         for span in spans
         for e in span.events
         if e.name != "check.finding"
@@ -107,7 +134,9 @@ def assert_is_a_sound_trace(spans, outside=None):
 
 
 class Collector:
-    """`answer(number)` gives the status, headers and body for each request; only a 200 keeps the spans."""
+    """`answer(number)` gives the status, headers and body for each request; only a 200 keeps the
+    spans.
+    """
 
     def __init__(self, tls=None):
         self.bodies, self.requests = [], []
@@ -120,7 +149,9 @@ class Collector:
 
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["content-length"]))
-                decode = {"gzip": gzip.decompress, "deflate": zlib.decompress}.get(self.headers["content-encoding"])
+                decode = {"gzip": gzip.decompress, "deflate": zlib.decompress}.get(
+                    self.headers["content-encoding"]
+                )
                 collector.requests.append((self.path, self.headers))
                 status, headers, reply = collector.answer(len(collector.requests))
                 if status == 200:

@@ -12,11 +12,17 @@ from support import with_startup
 
 pytest_plugins = ["pytester"]
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=100
+)
 settings.load_profile("seeded")
 
 # The suite must not record, or export, to wherever the developer's own shell points.
-for name in [name for name in os.environ if name.startswith(("GRAPHLOG", "OTEL_", "TRACEPARENT", "TORCH_LOGS"))]:
+for name in [
+    name
+    for name in os.environ
+    if name.startswith(("GRAPHLOG", "OTEL_", "TRACEPARENT", "TORCH_LOGS"))
+]:
     del os.environ[name]
 os.environ["GRAPHLOG_DEBUG"] = "1"  # a probe's fault fails the test
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests already run on every core
@@ -41,11 +47,22 @@ def fresh_state(monkeypatch):
     if hooks := sys.modules.get("torch._functorch._aot_autograd.logging_utils"):
         hooks.callback_set = False  # a backward that raises leaves it set
     if table := sys.modules.get("graphlog.probes.table"):
-        table.cache_keys.state.repaired_compiles.clear()  # a repaired compile keeps some wrappers in place
+        # A repaired compile keeps some wrappers in place.
+        table.cache_keys.state.repaired_compiles.clear()
         table.cache_keys.PATCHES.undo()
 
 
-_LAUNCHERS = ("SLURM_", "OMPI_", "PMIX_", "TORCHELASTIC_", "PET_", "RANK", "LOCAL_RANK", "WORLD_SIZE", "TRACESTATE")
+_LAUNCHERS = (
+    "SLURM_",
+    "OMPI_",
+    "PMIX_",
+    "TORCHELASTIC_",
+    "PET_",
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "TRACESTATE",
+)
 
 
 @pytest.fixture(autouse=True)

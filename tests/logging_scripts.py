@@ -1,4 +1,7 @@
-"""Programs that log through an artifact of their own. They need no torch, which keeps them quick."""
+"""Programs that log through an artifact of their own.
+
+They need no torch, which keeps them quick.
+"""
 
 import textwrap
 
@@ -20,8 +23,12 @@ def survives(done):
 
 
 def install_exporter(folder, body, name="theirs"):
-    """Makes a third party's exporter, whose class has this body, available to a script in `folder`."""
-    (folder / f"{name}.py").write_text("class Exporter:\n" + textwrap.indent(textwrap.dedent(body), "    "))
+    """Makes a third party's exporter, whose class has this body, available to a script in
+    `folder`.
+    """
+    (folder / f"{name}.py").write_text(
+        "class Exporter:\n" + textwrap.indent(textwrap.dedent(body), "    ")
+    )
     (metadata := folder / f"{name}-1.0.dist-info").mkdir()
     (metadata / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\n")
     (metadata / "entry_points.txt").write_text(f"[graphlog.exporters]\n{name} = {name}:Exporter\n")

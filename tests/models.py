@@ -11,9 +11,19 @@ _BUILDERS = {
     "bert": lambda: hf.BertForMaskedLM(hf.BertConfig(intermediate_size=16, **_LAYERS)),
     "bloom": lambda: hf.BloomForCausalLM(hf.BloomConfig(**_LAYERS)),
     "t5": lambda: hf.T5ForConditionalGeneration(
-        hf.T5Config(d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2, decoder_start_token_id=0, **_TEXT)
+        hf.T5Config(
+            d_model=16,
+            d_kv=8,
+            d_ff=16,
+            num_layers=1,
+            num_heads=2,
+            decoder_start_token_id=0,
+            **_TEXT,
+        )
     ),
-    "resnet": lambda: hf.ResNetForImageClassification(hf.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[2])),
+    "resnet": lambda: hf.ResNetForImageClassification(
+        hf.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[2])
+    ),
 }
 
 
@@ -28,10 +38,13 @@ def train_step(name, checkpointing=False):
     if checkpointing and name == "resnet":
 
         def forward(**inputs):
-            return torch.utils.checkpoint.checkpoint(lambda: model(**inputs).logits, use_reentrant=False)
+            return torch.utils.checkpoint.checkpoint(
+                lambda: model(**inputs).logits, use_reentrant=False
+            )
     elif checkpointing:
         model.gradient_checkpointing_enable({"use_reentrant": False})
-    model.loss_type = "ForMaskedLM" if name == "bert" else "ForCausalLM"  # left unset, a warning breaks the graph
+    # Left unset, a warning breaks the graph.
+    model.loss_type = "ForMaskedLM" if name == "bert" else "ForCausalLM"
     with torch._dynamo.config.patch(skip_fwd_side_effects_in_bwd_under_checkpoint=True):
         output = torch.compile(forward, backend="aot_eager")(**inputs)
     (output if isinstance(output, torch.Tensor) else output[0]).sum().backward()

@@ -1,4 +1,7 @@
-"""Small programs in which PyTorch decides, loses or leaks metadata. `python programs.py NAME` runs one."""
+"""Small programs in which PyTorch decides, loses or leaks metadata.
+
+`python programs.py NAME` runs one.
+"""
 
 import contextlib
 import sys
@@ -228,11 +231,26 @@ def exported_joint():
     from torch._functorch.aot_autograd import aot_export_module
 
     with preserve_node_meta():
-        return aot_export_module(Scaler(), (torch.ones(2, 3),), trace_joint=True, output_loss_index=0)[0]
+        return aot_export_module(
+            Scaler(), (torch.ones(2, 3),), trace_joint=True, output_loss_index=0
+        )[0]
 
 
-ALL = [fan_out, slice_assignment, rebuilt_view, inlined_twice, after_a_failed_backward, label_of_another_thread,
-       output_donates, label_in_backward, whole_step, parallel_loss, branches, exported, exported_joint]  # fmt: skip
+ALL = [
+    fan_out,
+    slice_assignment,
+    rebuilt_view,
+    inlined_twice,
+    after_a_failed_backward,
+    label_of_another_thread,
+    output_donates,
+    label_in_backward,
+    whole_step,
+    parallel_loss,
+    branches,
+    exported,
+    exported_joint,
+]
 
 if __name__ == "__main__":
     globals()[sys.argv[1]]()

@@ -1,7 +1,9 @@
-"""Programs made of labelled regions, in which each backward node's right label is known by construction.
+"""Programs made of labelled regions, in which each backward node's right label is known by
+construction.
 
-Region N starts with a marker, whose backward is a multiplication by 1000 + N. The engine runs nodes latest first,
-so whatever the graph holds between two markers is one region's gradient. Nothing here reads seq_nr or graphlog.
+Region N starts with a marker, whose backward is a multiplication by 1000 + N. The engine runs nodes
+latest first, so whatever the graph holds between two markers is one region's gradient. Nothing here
+reads seq_nr or graphlog.
 """
 
 import torch
@@ -148,8 +150,18 @@ def checkpointed(x, w):
 
 
 RIGHT = [views, shared_input, opaque_function, checkpointed]  # PyTorch labels these correctly
-WRONG = [assign, inplace_on_view, foreach, stale_view, stale_chain, view_of_a_plain_buffer, function,
-         function_without_ops, function_on_a_view, hook]  # fmt: skip
+WRONG = [
+    assign,
+    inplace_on_view,
+    foreach,
+    stale_view,
+    stale_chain,
+    view_of_a_plain_buffer,
+    function,
+    function_without_ops,
+    function_on_a_view,
+    hook,
+]
 
 
 def compose(blocks):
@@ -164,10 +176,17 @@ def compose(blocks):
 
 
 def right_labels(graph):
-    """Each gradient node between the markers, with its labels. Accumulation, the only add here, has none."""
+    """Each gradient node between the markers, with its labels.
+
+    Accumulation, the only add here, has none.
+    """
     region, right = None, {}
     for node in graph.nodes:
-        if node.target is aten.mul.Tensor and isinstance(node.args[1], int) and node.args[1] >= 1000:
+        if (
+            node.target is aten.mul.Tensor
+            and isinstance(node.args[1], int)
+            and node.args[1] >= 1000
+        ):
             right[node] = {"region": node.args[1] - 1000}
             region = node.args[1] - 1001
         elif node.op == "call_function" and region is not None and region >= 0:
@@ -183,9 +202,15 @@ class Compiled:
         def partition(joint, inputs, **options):
             right = right_labels(joint.graph)
             self.right = {node.name: labels for node, labels in right.items()}
-            self.mislabelled = {n.name for n, labels in right.items() if (n.meta.get("custom") or {}) != labels}
-            self.untagged = {n.name for n in right if n.meta.get("partitioner_tag") != "is_backward"}
-            self.numbers = [(n.meta.get("partitioner_tag"), "seq_nr" in n.meta) for n in joint.graph.nodes]
+            self.mislabelled = {
+                n.name for n, labels in right.items() if (n.meta.get("custom") or {}) != labels
+            }
+            self.untagged = {
+                n.name for n in right if n.meta.get("partitioner_tag") != "is_backward"
+            }
+            self.numbers = [
+                (n.meta.get("partitioner_tag"), "seq_nr" in n.meta) for n in joint.graph.nodes
+            ]
             return default_partition(joint, inputs, **options)
 
         torch._dynamo.reset()

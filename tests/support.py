@@ -21,10 +21,16 @@ def with_startup(python_path):
 
 def python(folder, *args, timeout=300, **env):
     """Runs Python in `folder`. Keyword arguments are environment variables."""
-    env = {**os.environ, "PYTHONWARNINGS": "ignore", **{name: str(value) for name, value in env.items()}}
+    env = {
+        **os.environ,
+        "PYTHONWARNINGS": "ignore",
+        **{name: str(value) for name, value in env.items()},
+    }
     env["PYTHONPATH"] = with_startup(env.get("PYTHONPATH"))
     command = [sys.executable, *map(str, args)]
-    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=timeout, check=False)
+    return subprocess.run(
+        command, cwd=folder, env=env, capture_output=True, text=True, timeout=timeout, check=False
+    )
 
 
 def script(folder, source, *args, **env):
@@ -34,7 +40,10 @@ def script(folder, source, *args, **env):
 
 
 def cli(*args):
-    """Runs a command in this process, which is quick. The result reads like a finished subprocess."""
+    """Runs a command in this process, which is quick.
+
+    The result reads like a finished subprocess.
+    """
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
@@ -50,17 +59,25 @@ def log_files(folder):
 
 def read_log(folder):
     """Every event of the newest run that was recorded in `folder`."""
-    return [json.loads(line) for file in log_files(folder) for line in file.read_bytes().splitlines()]
+    return [
+        json.loads(line) for file in log_files(folder) for line in file.read_bytes().splitlines()
+    ]
 
 
 def write_log(path, events):
-    Path(path).write_text("".join(json.dumps(event, separators=(",", ":")) + "\n" for event in events))
+    Path(path).write_text(
+        "".join(json.dumps(event, separators=(",", ":")) + "\n" for event in events)
+    )
     return path
 
 
 def named(events, name, **fields):
     """The events called `name` whose fields have the given values."""
-    return [e for e in events if e["event"] == name and all(e.get(key) == value for key, value in fields.items())]
+    return [
+        e
+        for e in events
+        if e["event"] == name and all(e.get(key) == value for key, value in fields.items())
+    ]
 
 
 def warnings_in(stderr):

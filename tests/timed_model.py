@@ -1,4 +1,6 @@
-"""A model whose time is known by construction: one operator waits, for longer in each layer and in the backward."""
+"""A model whose time is known by construction: one operator waits, for longer in each layer and in
+the backward.
+"""
 
 import time
 
@@ -63,5 +65,9 @@ class Model(nn.Module):
         if self.graph_break:
             torch._dynamo.graph_break()
         with annotate({"stage": 1}):
-            x = checkpoint(self.layers[1], x, use_reentrant=False) if self.checkpointed else self.layers[1](x)
+            x = (
+                checkpoint(self.layers[1], x, use_reentrant=False)
+                if self.checkpointed
+                else self.layers[1](x)
+            )
         return self.layers[2](x).sum()

@@ -1,4 +1,6 @@
-"""torchtitan's real whole-step tracer, on a small model that is labelled as its graph trainer labels one."""
+"""torchtitan's real whole-step tracer, on a small model that is labelled as its graph trainer
+labels one.
+"""
 
 import importlib
 import importlib.util
@@ -11,10 +13,16 @@ from torch.fx.traceback import annotate_fn
 
 
 def load_tracer():
-    """Imports make_fx_tracer.py without running its packages' __init__ files, which need a GPU job's dependencies."""
+    """Imports make_fx_tracer.py without running its packages' __init__ files, which need a GPU
+    job's dependencies.
+    """
     if "torchtitan" not in sys.modules:
         folder = Path(importlib.util.find_spec("torchtitan").origin).parent
-        for name in ("torchtitan", "torchtitan.experiments", "torchtitan.experiments.graph_trainer"):
+        for name in (
+            "torchtitan",
+            "torchtitan.experiments",
+            "torchtitan.experiments.graph_trainer",
+        ):
             sys.modules[name] = package = type(sys)(name)
             package.__path__ = [str(folder.joinpath(*name.split(".")[1:]))]
     return importlib.import_module("torchtitan.experiments.graph_trainer.make_fx_tracer")
@@ -38,7 +46,9 @@ def trace(in_place=False, labelled=True, labelled_loss=False):
     for path, module in model.named_modules():
         if path and labelled:
             module.forward = annotate_fn({"module_fqn": path})(module.forward)
-    loss_of = annotate_fn({"module_fqn": "loss"})(lambda y: y.mean()) if labelled_loss else torch.mean
+    loss_of = (
+        annotate_fn({"module_fqn": "loss"})(lambda y: y.mean()) if labelled_loss else torch.mean
+    )
 
     def step(x):
         loss = loss_of(model(x))

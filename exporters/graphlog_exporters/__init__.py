@@ -1,1 +1,4 @@
-"""The exporters that ship with graphlog. They are found by entry point, as a third party's would be."""
+"""The exporters that ship with graphlog.
+
+They are found by entry point, as a third party's would be.
+"""

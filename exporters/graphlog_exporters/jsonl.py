@@ -1,4 +1,7 @@
-"""JSON Lines, in one file for each process. Writes are not buffered, so a process that is killed loses nothing."""
+"""JSON Lines, in one file for each process.
+
+Writes are not buffered, so a process that is killed loses nothing.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +27,11 @@ _encoder = msgspec.json.Encoder()
 def _encode(events: Sequence[Event]) -> bytes:
     try:
         return _encoder.encode_lines(events)
-    except UnicodeEncodeError:  # a node's name is not sanitized, and a program can put a lone surrogate there
-        return _encoder.encode_lines([{name: sanitize(value) for name, value in event.items()} for event in events])
+    # A node's name is not sanitized, and a program can put a lone surrogate there.
+    except UnicodeEncodeError:
+        return _encoder.encode_lines(
+            [{name: sanitize(value) for name, value in event.items()} for event in events]
+        )
 
 
 class JsonLinesExporter:
@@ -48,7 +54,8 @@ class JsonLinesExporter:
 
     def export(self, events: Sequence[Event]) -> None:
         self._first_event = self._first_event or events[0]
-        # Checking before every node would take a tenth of our time, and jobs do not close descriptors during a trace.
+        # Checking before every node would take a tenth of our time, and jobs do not close
+        # descriptors during a trace.
         if "node" not in events[0] and self._file >= 0 and not self._is_the_log(self._file):
             self._reopen()
         data = _encode(events)
@@ -70,7 +77,11 @@ class JsonLinesExporter:
             limit = f"GRAPHLOG_MAX_SIZE ({self._max_size:,} bytes)"
             message = f"the log reached {limit}; later events are dropped and counted"
             warn(f"{self.destination}: {message}")
-            shared = {k: v for k, v in self._first_event.items() if k in (*ENVELOPE, "trace_id", "span_id")}
+            shared = {
+                k: v
+                for k, v in self._first_event.items()
+                if k in (*ENVELOPE, "trace_id", "span_id")
+            }
             capped = shared | {"ts": event["ts"], "event": "log.capped", "message": message}
             self._write(_encoder.encode_lines([capped]), 0)
 
@@ -89,7 +100,10 @@ class JsonLinesExporter:
             self._stop(error.strerror)
 
     def _is_the_log(self, file: int | str) -> bool:
-        """A job may close all its descriptors, as a daemon does. One of its own files then gets our number."""
+        """A job may close all its descriptors, as a daemon does.
+
+        One of its own files then gets our number.
+        """
         try:
             return os.path.samestat(os.stat(file), self._identity)
         except OSError as error:
@@ -106,10 +120,14 @@ class JsonLinesExporter:
 
     def _stop(self, cause: str | None) -> None:
         self._stopped = True
-        warn(f"cannot write {self.destination}: {cause}; later events are dropped", key=self.destination)
+        warn(
+            f"cannot write {self.destination}: {cause}; later events are dropped",
+            key=self.destination,
+        )
 
     def close(self) -> None:
-        # Forget the descriptor first. A signal handler may call this in the middle of a write, and then reuse it.
+        # Forget the descriptor first. A signal handler may call this in the middle of a write, and
+        # then reuse it.
         file, self._file, self._stopped = self._file, -1, True
         if file >= 0 and self._is_the_log(file):
             os.close(file)
@@ -119,7 +137,9 @@ class JsonLinesExporter:
 
 
 def _open(path: str, flags: int = 0) -> int:
-    """Avoids the number of a standard stream that the job has closed, since C code would print into the log."""
+    """Avoids the number of a standard stream that the job has closed, since C code would print into
+    the log.
+    """
     with contextlib.ExitStack() as too_low:
         file = os.open(path, flags | os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0), 0o666)
         while file <= 2:
@@ -129,8 +149,13 @@ def _open(path: str, flags: int = 0) -> int:
 
 
 def _create(info: RunInfo) -> tuple[int, str]:
-    """Creates a file that no other process has. Process ids repeat across hosts, containers and restarts."""
-    stem = os.path.join(info.folder, f"rank{info.rank}-{re.sub(r'[^A-Za-z0-9.-]', '_', info.host)[:64]}-{info.pid}")
+    """Creates a file that no other process has.
+
+    Process ids repeat across hosts, containers and restarts.
+    """
+    stem = os.path.join(
+        info.folder, f"rank{info.rank}-{re.sub(r'[^A-Za-z0-9.-]', '_', info.host)[:64]}-{info.pid}"
+    )
     for attempt in itertools.count():
         path = f"{stem}-{attempt}.jsonl" if attempt else f"{stem}.jsonl"
         with contextlib.suppress(FileExistsError):

@@ -1,4 +1,6 @@
-"""Arranges the rows of a breakdown as a tree of modules, in which identical layers are folded into one."""
+"""Arranges the rows of a breakdown as a tree of modules, in which identical layers are folded into
+one.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +12,17 @@ from functools import cached_property
 from graphlog.analysis.breakdown import Breakdown, Values
 
 AGAINST = "against"  # the column that holds the total of the other run
-_SMALL_SHARE = 0.01  # a layer below this share of the whole has to differ as much as one of this size to stand out
+# A layer below this share of the whole has to differ as much as one of this size to stand out.
+_SMALL_SHARE = 0.01
 _MAX_DEPTH = 50  # the rest of a longer path stays in one piece
 
 
 @dataclass
 class Branch:
-    """A line of the tree. Its values include its children's, and those of all the layers that it folds."""
+    """A line of the tree.
+
+    Its values include its children's, and those of all the layers that it folds.
+    """
 
     name: str  # the whole path, such as `layers.*.mlp`
     values: Values
@@ -45,7 +51,10 @@ def add_up(rows: Iterable[Values]) -> Values:
 
 
 def tree(breakdown: Breakdown, against: Breakdown | None = None) -> list[Branch]:
-    """The top branches, largest first. Against another run, the largest change is first. Only modules are nested."""
+    """The top branches, largest first.
+
+    Against another run, the largest change is first. Only modules are nested.
+    """
     root = _Module()
     classes = (against.classes if against else {}) | breakdown.classes
     is_nested = breakdown.grouping.by == "module"
@@ -66,13 +75,21 @@ class _Folder:
         self._small = breakdown.total * _SMALL_SHARE
 
     def children_of(self, parent: _Module, prefix: str) -> list[Branch]:
-        numbered = {int(part): child for part, child in parent.children.items() if self._is_number(part)}
-        branches = [self._branch(prefix + p, child) for p, child in parent.children.items() if not self._is_number(p)]
+        numbered = {
+            int(part): child for part, child in parent.children.items() if self._is_number(part)
+        }
+        branches = [
+            self._branch(prefix + p, child)
+            for p, child in parent.children.items()
+            if not self._is_number(p)
+        ]
         for numbers in self._identical_layers(numbered):
             if len(numbers) == 1:
                 branches.append(self._branch(f"{prefix}{numbers[0]}", numbered[numbers[0]]))
             else:
-                branches.append(self._branch(f"{prefix}*", _merged([numbered[n] for n in numbers]), numbers))
+                branches.append(
+                    self._branch(f"{prefix}*", _merged([numbered[n] for n in numbers]), numbers)
+                )
         if branches and any(parent.own.values()):
             branches.append(Branch(prefix.removesuffix("."), parent.own, is_own_share=True))
         return sorted(branches, key=self._weight, reverse=True)
@@ -92,7 +109,9 @@ class _Folder:
         return change, total, sum(branch.values.values())
 
     def _identical_layers(self, layers: dict[int, _Module]) -> Iterable[list[int]]:
-        """Takes the layer of median size with all that are like it, and then does the same with the rest."""
+        """Takes the layer of median size with all that are like it, and then does the same with the
+        rest.
+        """
         left = sorted(layers, key=lambda number: self._measure.total(layers[number].values))
         while left:
             usual = layers[left[len(left) // 2]]
@@ -104,16 +123,27 @@ class _Folder:
     def _are_alike(self, one: _Module, other: _Module, tolerance: float) -> bool:
         if one.module_class and other.module_class and one.module_class != other.module_class:
             return False
-        differences = {c: one.values.get(c, 0) - other.values.get(c, 0) for c in {*one.values, *other.values}}
+        differences = {
+            c: one.values.get(c, 0) - other.values.get(c, 0) for c in {*one.values, *other.values}
+        }
         if max(map(abs, (*differences.values(), self._measure.total(differences)))) > tolerance:
             return False
         return all(
-            self._are_alike(one.children.get(part, _Module()), other.children.get(part, _Module()), tolerance)
+            self._are_alike(
+                one.children.get(part, _Module()), other.children.get(part, _Module()), tolerance
+            )
             for part in one.children | other.children
         )
 
 
 def _merged(modules: list[_Module]) -> _Module:
     parts = dict.fromkeys(part for module in modules for part in module.children)
-    children = {part: _merged([each.children[part] for each in modules if part in each.children]) for part in parts}
-    return _Module(add_up(module.own for module in modules), max(each.module_class for each in modules), children)
+    children = {
+        part: _merged([each.children[part] for each in modules if part in each.children])
+        for part in parts
+    }
+    return _Module(
+        add_up(module.own for module in modules),
+        max(each.module_class for each in modules),
+        children,
+    )

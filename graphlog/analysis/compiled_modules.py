@@ -1,7 +1,8 @@
 """Which module each compile was made for, and which other modules share its graphs.
 
-Dynamo traces a block once and runs that code for every block that passes the same guards. Nothing is recorded during a
-step, so the log names the blocks that are alike, and cannot say which of them ran which graph.
+Dynamo traces a block once and runs that code for every block that passes the same guards. Nothing
+is recorded during a step, so the log names the blocks that are alike, and cannot say which of them
+ran which graph.
 """
 
 from __future__ import annotations
@@ -30,7 +31,8 @@ class _Function:
 
     def sentence(self, compile_id: str) -> str:
         return (
-            f"compile {compile_id} was traced for {self.modules[compile_id]} and has its paths and labels; "
+            f"compile {compile_id} was traced for {self.modules[compile_id]} and has its paths "
+            "and labels; "
             f"it also serves {wording.some(self.sharing, 3)} wherever its guards pass"
         )
 
@@ -46,13 +48,20 @@ class CompiledModules:
         return cls(log.events(containing='"compile.started"'))
 
     def add(self, events: Iterable[Event]) -> None:
-        seen = (event for event in events if event["event"] == "compile.started" and "compile_id" in event)
+        seen = (
+            event
+            for event in events
+            if event["event"] == "compile.started" and "compile_id" in event
+        )
         for event in seen:
             process, compile_id = Process.of(event), event["compile_id"]
-            self._by_compile.pop((process, compile_id), None)  # ids repeat after torch.compiler.reset()
+            # Ids repeat after torch.compiler.reset().
+            self._by_compile.pop((process, compile_id), None)
             if "compiled_module" in event:
                 key = (process, event["function"], event["file"], event["line"])
-                function = self._by_compile[process, compile_id] = self._functions.setdefault(key, _Function())
+                function = self._by_compile[process, compile_id] = self._functions.setdefault(
+                    key, _Function()
+                )
                 function.modules[compile_id] = event["compiled_module"]
                 function.alike |= dict.fromkeys(event.get("reusable_by", ()))
 
@@ -66,9 +75,14 @@ class CompiledModules:
         block = self.module_of(process, compile_id)
         if block is None or not f"{module}.".startswith(f"{block}."):
             return []
-        return [other + module.removeprefix(block) for other in self._by_compile[process, compile_id].sharing]
+        return [
+            other + module.removeprefix(block)
+            for other in self._by_compile[process, compile_id].sharing
+        ]
 
     def sentence(self, process: Process, compile_id: str | None) -> str | None:
         """Says that the compile serves several blocks; None if it does not."""
         function = self._by_compile.get((process, compile_id))
-        return function.sentence(compile_id) if function and compile_id and function.sharing else None
+        return (
+            function.sentence(compile_id) if function and compile_id and function.sharing else None
+        )

@@ -1,4 +1,7 @@
-"""What differs between two runs or ranks. Nodes are matched by source line, module and op, not by name or number."""
+"""What differs between two runs or ranks.
+
+Nodes are matched by source line, module and op, not by name or number.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,8 @@ from graphlog.logs.read_event import ReadEvent
 from graphlog.logs.reader import Log
 from graphlog.runtime.errors import GraphlogError
 
-_INDUCTOR_STAGES = frozenset({"inductor", "post_grad", "user"})  # a watched pass may be one of its custom ones
+# A watched pass may be one of its custom ones.
+_INDUCTOR_STAGES = frozenset({"inductor", "post_grad", "user"})
 _MISSED = {"no_forward_match": "no donor", "gradient_accumulation": "taken for accumulation"}
 
 
@@ -52,7 +56,9 @@ class Comparable(NamedTuple):
 
 @dataclass
 class Side:
-    """One rank of one run, as counts, so that its size depends on the program's source and not on the log."""
+    """One rank of one run, as counts, so that its size depends on the program's source and not on
+    the log.
+    """
 
     name: str
     rank: int
@@ -68,23 +74,37 @@ class Side:
         for graph in compile.graphs.values():
             stage = _stage_of(graph)
             for node in graph.nodes.values():
-                if stage and comparable.covers(graph.compile_id, stage, False) and (fact := _as_traced(node, stage)):
+                if (
+                    stage
+                    and comparable.covers(graph.compile_id, stage, False)
+                    and (fact := _as_traced(node, stage))
+                ):
                     self.states.setdefault(fact[0], Counter())[fact[1]] += 1
-                    self.has_uncached_graph |= (graph.compile_id, "aot_autograd") not in comparable.hits
+                    self.has_uncached_graph |= (
+                        graph.compile_id,
+                        "aot_autograd",
+                    ) not in comparable.hits
                 for event in node.changes:
-                    if (fact := _in_pass(event)) and comparable.covers(graph.compile_id, event["compile_stage"], True):
+                    if (fact := _in_pass(event)) and comparable.covers(
+                        graph.compile_id, event["compile_stage"], True
+                    ):
                         self.states.setdefault(fact[0], Counter())[fact[1]] += 1
                         self.has_uncached_graph |= event["compile_stage"] != "dynamo"
 
 
 @lru_cache(maxsize=4096)
 def _portable(file: str, line: int) -> tuple[str, int]:
-    """A file and line that stay the same on another machine. Lines in torch change with its version, so become 0."""
+    """A file and line that stay the same on another machine.
+
+    Lines in torch change with its version, so become 0.
+    """
     if not file or is_generated_file(file):
         return "", 0
     *outside, inside = re.split(r"(?:site|dist)-packages/", file.replace("\\", "/"))
     if not outside:
-        return re.sub(r"^(?:<ipython-input-.*>|\d+\.py)$", "<cell>", inside.rpartition("/")[2]), line
+        return re.sub(
+            r"^(?:<ipython-input-.*>|\d+\.py)$", "<cell>", inside.rpartition("/")[2]
+        ), line
     return inside, 0 if inside.startswith("torch/") else line
 
 
@@ -92,7 +112,9 @@ def _location(stage: str, target: str, *places: Located) -> Location:
     with_line = next((place for place in places if _portable(place.get("file", ""), 0)[0]), {})
     module = next((place["module"] for place in places if "module" in place), "")
     op = re.sub(r"(?<=subgraph)_\d+|(?<=submod)_\d+|0x[0-9a-f]+", "", target)
-    return Location(*_portable(with_line.get("file", ""), with_line.get("line", 0)), stage, module, op)
+    return Location(
+        *_portable(with_line.get("file", ""), with_line.get("line", 0)), stage, module, op
+    )
 
 
 def _stage_of(graph: Graph) -> str | None:
@@ -122,11 +144,16 @@ def _as_traced(node: Node, stage: str) -> tuple[Location, str] | None:
     owner = traced.get("owner") or traced
     if owner.get("module") != traced.get("module"):
         state += f", in {traced.get('module') or 'no module'}"
-    return _location(f"{stage} backward" if backward else stage, traced["target"], owner, traced), state
+    return _location(
+        f"{stage} backward" if backward else stage, traced["target"], owner, traced
+    ), state
 
 
 def _in_pass(event: Event) -> tuple[Location, str] | None:
-    """Describes what a pass did to attribution or to the set of ops. The order of passes is not compared."""
+    """Describes what a pass did to attribution or to the set of ops.
+
+    The order of passes is not compared.
+    """
     name = event["event"]
     if name == "node.lowered" or (name == "meta.changed" and event["fields"] == ["name"]):
         return None
@@ -149,19 +176,29 @@ class Difference(NamedTuple):
     right: tuple[tuple[str, int], ...]
 
     def data(self) -> dict[str, Any]:
-        location = self.location._asdict() | {"file": self.location.file or None, "line": self.location.line or None}
+        location = self.location._asdict() | {
+            "file": self.location.file or None,
+            "line": self.location.line or None,
+        }
         return location | {"left": dict(self.left), "right": dict(self.right)}
 
 
 def _differences(left: Side, right: Side) -> Iterator[Difference]:
     nothing: Counter[str] = Counter()
-    order = {stage: place for place, stage in enumerate(dict.fromkeys(s.stage for s in (*left.states, *right.states)))}
+    order = {
+        stage: place
+        for place, stage in enumerate(dict.fromkeys(s.stage for s in (*left.states, *right.states)))
+    }
     for location in sorted(
         {*left.states, *right.states}, key=lambda s: (not s.file, s.file, s.line, order[s.stage], s)
     ):
         ours, theirs = left.states.get(location, nothing), right.states.get(location, nothing)
         if ours != theirs:
-            yield Difference(location, tuple(sorted((ours - theirs).items())), tuple(sorted((theirs - ours).items())))
+            yield Difference(
+                location,
+                tuple(sorted((ours - theirs).items())),
+                tuple(sorted((theirs - ours).items())),
+            )
 
 
 RankPairs = list[tuple[Side, Side]]
@@ -183,21 +220,29 @@ class Comparison:
 
     def why_nothing(self) -> str | None:
         """Why there was nothing to compare; None if there was something."""
-        if self.differs() or any(a.has_uncached_graph and b.has_uncached_graph for a, b in self.compared()):
+        if self.differs() or any(
+            a.has_uncached_graph and b.has_uncached_graph for a, b in self.compared()
+        ):
             return None
         return "a cache hit hid every compile" if self.has_cache_hits else "nothing was traced"
 
     def data(self) -> dict[str, Any]:
         found = []
         for differences, pairs in self.pairs.items():
-            ranks = {"left_ranks": sorted({a.rank for a, _ in pairs}), "right_ranks": [b.rank for _, b in pairs]}
+            ranks = {
+                "left_ranks": sorted({a.rank for a, _ in pairs}),
+                "right_ranks": [b.rank for _, b in pairs],
+            }
             found += [difference.data() | ranks for difference in differences]
         unseen = {"caveats": self.caveats, "gaps": self.gaps}
         return {"differences": found, "unmatched_ranks": self.unmatched_ranks, **unseen}
 
 
 def compare(runs: Sequence[tuple[str, Log]], ranks: tuple[int, int] | None = None) -> Comparison:
-    """`runs` has two named logs, or one whose ranks are compared with its lowest. `ranks` picks one for each side."""
+    """`runs` has two named logs, or one whose ranks are compared with its lowest.
+
+    `ranks` picks one for each side.
+    """
     (left_name, left_log), (right_name, right_log) = runs[0], runs[-1]
     left_rank, right_rank = ranks or (None, None)
     comparable, caveats = _find_comparable((left_log, left_rank), (right_log, right_rank))
@@ -208,19 +253,28 @@ def compare(runs: Sequence[tuple[str, Log]], ranks: tuple[int, int] | None = Non
         rights = _read(right_name, right_log, right_rank, comparable, right)
         coverages.append((right_name, right))
     # Two files of one run are a choice of ranks too.
-    chose_ranks = bool(ranks) or (left.runs().keys() == right.runs().keys() and left.ranks != right.ranks)
+    chose_ranks = bool(ranks) or (
+        left.runs().keys() == right.runs().keys() and left.ranks != right.ranks
+    )
     left.expects_all_ranks = right.expects_all_ranks = not chose_ranks
     pairs, unmatched = _pair_ranks(lefts, rights, one_run=len(runs) == 1)
     grouped: dict[tuple[Difference, ...], RankPairs] = {}
     for pair in pairs:
         grouped.setdefault(tuple(_differences(*pair)), []).append(pair)
-    caveats += dict.fromkeys(f"{name}: {text}" for name, coverage in coverages for text in coverage.caveats())
-    gaps = dict.fromkeys(f"{name}: {gap}" for name, coverage in coverages for gap in coverage.unseen_parts())
+    caveats += dict.fromkeys(
+        f"{name}: {text}" for name, coverage in coverages for text in coverage.caveats()
+    )
+    gaps = dict.fromkeys(
+        f"{name}: {gap}" for name, coverage in coverages for gap in coverage.unseen_parts()
+    )
     return Comparison(grouped, unmatched, caveats, bool(comparable.hits), list(gaps))
 
 
 def _find_comparable(*logs: tuple[Log, int | None]) -> tuple[Comparable, list[str]]:
-    """Makes a quick first pass over each log. Also returns a sentence for each thing that cannot be compared."""
+    """Makes a quick first pass over each log.
+
+    Also returns a sentence for each thing that cannot be compared.
+    """
     hits, has_passes = set(), set()
     for log, rank in logs:
         recorded = any(map(records_passes, _named(log, "run.started")))
@@ -236,9 +290,13 @@ def _named(log: Log, name: str) -> Iterator[Event]:
     return (event for event in log.events(containing=f'"{name}"') if event["event"] == name)
 
 
-def _read(name: str, log: Log, only_rank: int | None, comparable: Comparable, coverage: Coverage) -> dict[int, Side]:
+def _read(
+    name: str, log: Log, only_rank: int | None, comparable: Comparable, coverage: Coverage
+) -> dict[int, Side]:
     sides: dict[int, Side] = {}
-    for compile in stream_compiles(event for event in log.events() if only_rank in (None, event["rank"])):
+    for compile in stream_compiles(
+        event for event in log.events() if only_rank in (None, event["rank"])
+    ):
         rank = compile.process.rank
         sides.setdefault(rank, Side(name, rank)).add(compile, comparable)
         coverage.add(compile)
@@ -248,13 +306,20 @@ def _read(name: str, log: Log, only_rank: int | None, comparable: Comparable, co
     return dict(sorted(sides.items()))
 
 
-def _pair_ranks(lefts: dict[int, Side], rights: dict[int, Side], one_run: bool) -> tuple[RankPairs, list[int]]:
+def _pair_ranks(
+    lefts: dict[int, Side], rights: dict[int, Side], one_run: bool
+) -> tuple[RankPairs, list[int]]:
     """The pairs to compare, and the ranks that only one side has."""
     if one_run and lefts.keys() == rights.keys():
         if len(lefts) < 2:
-            raise GraphlogError("there is only one rank to compare; name a second run, or two ranks with --ranks A,B")
+            raise GraphlogError(
+                "there is only one rank to compare; name a second run, or two ranks "
+                "with --ranks A,B"
+            )
         lowest, *rest = lefts.values()
         return [(lowest, side) for side in rest], []
     if len(lefts) == len(rights) == 1:
         return [(lefts[min(lefts)], rights[min(rights)])], []
-    return [(lefts[rank], rights[rank]) for rank in lefts if rank in rights], sorted(lefts.keys() ^ rights.keys())
+    return [(lefts[rank], rights[rank]) for rank in lefts if rank in rights], sorted(
+        lefts.keys() ^ rights.keys()
+    )

@@ -45,7 +45,9 @@ class NodeRow(TypedDict):
 
 def node_rows(log: Log) -> Iterator[NodeRow]:
     """The nodes of every graph except Inductor's own patterns."""
-    findings = {(f["rank"], f["pid"], f["graph"], f["node"]): f for f in Check().findings(log.events())}
+    findings = {
+        (f["rank"], f["pid"], f["graph"], f["node"]): f for f in Check().findings(log.events())
+    }
     for compile in _compiles(log):
         _, rank, pid = compile.process
         blocks = {event.get("compiled_module") for event in compile.events("compile.started")}
@@ -56,7 +58,9 @@ def node_rows(log: Log) -> Iterator[NodeRow]:
 
 
 def _compiles(log: Log) -> Iterator[Compile]:
-    """A graph from outside torch.compile can change at any later time, so a process's come as one, at the end."""
+    """A graph from outside torch.compile can change at any later time, so a process's come as one,
+    at the end.
+    """
     has_others = False
     for compile in whole_compiles(log):
         if compile.compile_id:

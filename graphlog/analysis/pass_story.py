@@ -1,4 +1,6 @@
-"""The part of a node's story that the `passes` artifact adds: its origin, its changes and its kernels."""
+"""The part of a node's story that the `passes` artifact adds: its origin, its changes and its
+kernels.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +8,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from graphlog.analysis import wording
-from graphlog.analysis.check.rules.passes import describe_aspects, describe_pass, describe_relative, describe_replaced
+from graphlog.analysis.check.rules.passes import (
+    describe_aspects,
+    describe_pass,
+    describe_relative,
+    describe_replaced,
+)
 from graphlog.format.attributions import ASPECTS, module_family
 from graphlog.format.events import Event, Place
 from graphlog.logs import lineage
@@ -22,7 +29,10 @@ def _named(node: Node) -> str:
 
 def _how(node: Node) -> str:
     if creation := lineage.creation_by_pass(node):
-        return f"{'copied' if creation['event'] == 'node.copied' else 'made'} by {describe_pass(creation)}"
+        return (
+            f"{'copied' if creation['event'] == 'node.copied' else 'made'} by "
+            f"{describe_pass(creation)}"
+        )
     grad_fn = node.traced.get("grad_fn") if "role" in node.traced else None
     return f"traced for {grad_fn}" if grad_fn else "traced"
 
@@ -30,7 +40,11 @@ def _how(node: Node) -> str:
 def past(node: Node) -> Iterator[Line]:
     chain = lineage.ancestors(node)
     for each in chain:
-        yield "comes from", f"{_named(each)} = {each.traced.get('target')}, {_how(each)}: {wording.place(each.traced)}"
+        yield (
+            "comes from",
+            f"{_named(each)} = {each.traced.get('target')}, {_how(each)}: "
+            f"{wording.place(each.traced)}",
+        )
 
 
 def inherited_owner(node: Node) -> Place | None:
@@ -82,7 +96,11 @@ def _changed(event: Event, by: str) -> Iterator[Line]:
 
 def future(node: Node) -> Iterator[Line]:
     successors = node.graph.compile.successors
-    later = [each for each in lineage.descendants(node) if each.changes or each.graph.root or each in successors]
+    later = [
+        each
+        for each in lineage.descendants(node)
+        if each.changes or each.graph.root or each in successors
+    ]
     for each in later[:_MAX_LINES]:
         last = each.final
         outcome = {"node.erased": "erased", "node.merged": "merged"}.get(last["event"])
@@ -90,13 +108,23 @@ def future(node: Node) -> Iterator[Line]:
         yield "becomes", f"{_named(each)} = {last.get('target')}, {_how(each)}{then}"
     if later[_MAX_LINES:]:
         yield "becomes", "and more nodes"
-    if kernels := {f"{kernel} ({each.graph.id})": None for each in (node, *later) for kernel in lineage.kernels(each)}:
+    if kernels := {
+        f"{kernel} ({each.graph.id})": None
+        for each in (node, *later)
+        for kernel in lineage.kernels(each)
+    }:
         yield "kernel", wording.some(list(kernels))
 
 
 def describe_kernel(nodes: list[Node]) -> Iterator[str]:
-    """Where the nodes of a kernel come from, the largest share first. Numbered layers are counted together."""
-    places = Counter(wording.place({**n.final, "module": module_family(n.final.get("module", ""))}) for n in nodes)
+    """Where the nodes of a kernel come from, the largest share first.
+
+    Numbered layers are counted together.
+    """
+    places = Counter(
+        wording.place({**n.final, "module": module_family(n.final.get("module", ""))})
+        for n in nodes
+    )
     yield f"In {nodes[0].graph.id} the kernel holds {wording.plural(len(nodes), 'node')}:"
     yield from (f"  {count:>4}  {place}" for place, count in places.most_common(_MAX_LINES))
     if len(places) > _MAX_LINES:

@@ -17,7 +17,8 @@ class Stage:
     name: str
     graph: str
     total: int  # computing nodes, those of subgraphs included
-    labelled: dict[str, dict[str, int]]  # nodes by the user's label key and by the JSON text of its value
+    # Nodes by the user's label key and by the JSON text of its value.
+    labelled: dict[str, dict[str, int]]
     ended: int  # the `ts` of the event that ends it
 
 
@@ -35,10 +36,14 @@ def label_coverage(compile: Compile) -> list[Stage]:
     for event in compile.context:
         if event["event"] == "stage.reached":
             name = _stage_name(event)
-            stages.append(Stage(name, event["graph"], event["node_count"], event["labelled"], event["ts"]))
+            stages.append(
+                Stage(name, event["graph"], event["node_count"], event["labelled"], event["ts"])
+            )
         elif event["event"] == "graph.finished" and "error" not in event:
             graph = compile.graphs[event["graph"]]
-            is_counted = (graph.id, graph.purpose) in counted or (exported and graph.purpose in ("export", "inference"))
+            is_counted = (graph.id, graph.purpose) in counted or (
+                exported and graph.purpose in ("export", "inference")
+            )
             if not is_counted and (graph.root == graph.id or graph.purpose == "dynamo"):
                 stages.append(_as_traced(graph, _members(compile, graph), event["ts"]))
     return stages
@@ -49,12 +54,23 @@ def _members(compile: Compile, root: Graph) -> Iterable[Graph]:
         return [graph for graph in compile.graphs.values() if graph.root == root.id]
     members = {root.id: root}
     for graph in compile.graphs.values():
-        if graph.purpose == "dynamo_subgraph" and (graph.started or {}).get("parent_graph") in members:
+        if (
+            graph.purpose == "dynamo_subgraph"
+            and (graph.started or {}).get("parent_graph") in members
+        ):
             members[graph.id] = graph
     return members.values()
 
 
 def _as_traced(root: Graph, graphs: Iterable[Graph], ended: int) -> Stage:
     nodes = (node for graph in graphs for node in graph.nodes.values() if node.was_traced)
-    events = [node.traced for node in nodes if node.traced.get("op") in COMPUTING and not node.is_dead]
-    return Stage(root.purpose, root.id, len(events), count_labels(event.get("custom") for event in events), ended)
+    events = [
+        node.traced for node in nodes if node.traced.get("op") in COMPUTING and not node.is_dead
+    ]
+    return Stage(
+        root.purpose,
+        root.id,
+        len(events),
+        count_labels(event.get("custom") for event in events),
+        ended,
+    )

@@ -39,9 +39,20 @@ def story(node: Node) -> list[Line]:
     if not node.graph.compile.has_passes:
         return [*_answer(node), *_tracing(node), *_copy_step(node), *_afterwards(node)]
     past = list(pass_story.past(node))
-    tracing = [*_tracing(node), *_copy_step(node)] if node.created or node.verdict or node.other("node.renamed") else []
+    tracing = (
+        [*_tracing(node), *_copy_step(node)]
+        if node.created or node.verdict or node.other("node.renamed")
+        else []
+    )
     tracing = [line for line in tracing if not (past and line[0] == "traced from")]
-    return [*_answer(node), *tracing, *_afterwards(node), *pass_story.changes(node), *past, *pass_story.future(node)]
+    return [
+        *_answer(node),
+        *tracing,
+        *_afterwards(node),
+        *pass_story.changes(node),
+        *past,
+        *pass_story.future(node),
+    ]
 
 
 def _tracing(node: Node) -> Iterator[Line]:
@@ -78,7 +89,9 @@ def _tracing(node: Node) -> Iterator[Line]:
 def _overwritten(copy: Event) -> Iterator[Line]:
     for field, old in copy["overwritten"].items():
         if field == "custom" and isinstance(old, dict):
-            new = wording.labels({key: value for key, value in copy.get("custom", {}).items() if key in old})
+            new = wording.labels(
+                {key: value for key, value in copy.get("custom", {}).items() if key in old}
+            )
             if lost := wording.labels(old):
                 yield "overwritten", f"{lost} became {new or 'nothing'}"
         else:
@@ -105,14 +118,27 @@ def _copy_step(node: Node) -> Iterator[Line]:
         yield from _overwritten(copy)
     elif verdict == "indexed":
         copy_targets = [target.name for target in compile.copy_targets.get(node, ())]
-        yield "copy step", f"the donor for its number; copied to {wording.some(copy_targets) or 'no node'}"
+        yield (
+            "copy step",
+            f"the donor for its number; copied to {wording.some(copy_targets) or 'no node'}",
+        )
     elif verdict == "duplicate_seq_nr":
         winner = describe_donor(other) if other else copy.get("from_node")
-        yield "copy step", f"treated as a forward node; {winner} came first with this number, and is the donor"
+        yield (
+            "copy step",
+            f"treated as a forward node; {winner} came first with this number, and is the donor",
+        )
     else:
-        yield "copy step", _SKIPS.get(verdict or "", "nothing was copied, for a reason that is unknown")
+        yield (
+            "copy step",
+            _SKIPS.get(verdict or "", "nothing was copied, for a reason that is unknown"),
+        )
     if verdict in ("copied", "indexed") and "seq_nr" in copy and node.graph.root:
-        others = [n for n in compile.possible_donors(node.graph.root, copy["seq_nr"]) if n not in (other, node)]
+        others = [
+            n
+            for n in compile.possible_donors(node.graph.root, copy["seq_nr"])
+            if n not in (other, node)
+        ]
         for candidate in others[:8]:
             yield "same seq_nr", _candidate(candidate, node)
         if others[8:]:
@@ -120,12 +146,18 @@ def _copy_step(node: Node) -> Iterator[Line]:
 
 
 def _afterwards(node: Node) -> Iterator[Line]:
-    """What repair did, and what was found when the graph was read again. A watched pass tells its own part."""
+    """What repair did, and what was found when the graph was read again.
+
+    A watched pass tells its own part.
+    """
     watched = {event["event"] for event in node.changes}
     for event in node.others:
         name = event["event"]
         if name == "meta.repaired":
-            yield "repaired", f"{', '.join(event['fields'])}; it had {wording.attribution(event['before'])}"
+            yield (
+                "repaired",
+                f"{', '.join(event['fields'])}; it had {wording.attribution(event['before'])}",
+            )
         elif name == "node.inserted" and watched.isdisjoint(("node.added", "node.copied")):
             replaced = f", in place of {describe_replaced(event)}" if "replaced" in event else ""
             yield "made", f"by code that edited the graph directly{replaced}"
@@ -135,7 +167,11 @@ def _afterwards(node: Node) -> Iterator[Line]:
             if "old_name" in event:
                 yield "renamed", f"from {event['old_name']} to {event['node']}"
             if not ASPECTS.keys().isdisjoint(event["fields"]):
-                yield "changed", f"after the trace, from {wording.place(event['before'])} to {wording.place(event)}"
+                yield (
+                    "changed",
+                    f"after the trace, from {wording.place(event['before'])} to "
+                    f"{wording.place(event)}",
+                )
 
 
 def _answer(node: Node) -> Iterator[Line]:
@@ -149,11 +185,16 @@ def _answer(node: Node) -> Iterator[Line]:
     yield "has", wording.place(has) + lacks + (", and is dead" if node.is_dead else "")
     if "written" in traced:
         yield "written", f"{wording.labels(traced['written'])} in the backward code"
-    differs = "owner" in traced and users_labels(has.get("custom")) != users_labels(traced["owner"].get("custom"))
+    differs = "owner" in traced and users_labels(has.get("custom")) != users_labels(
+        traced["owner"].get("custom")
+    )
     if differs and (not found or found["severity"] == "note"):
         yield "allowed", _why_allowed(node)
     places = [owner or traced, *(each.traced for each in lineage.ancestors(node) if node.changes)]
-    where = next((place for place in places if place.get("file") and not place["file"].startswith("<")), places[0])
+    where = next(
+        (place for place in places if place.get("file") and not place["file"].startswith("<")),
+        places[0],
+    )
     if text := node.graph.compile.sources.get((where.get("file", ""), where.get("line", 0))):
         yield "code", text
 
@@ -162,7 +203,11 @@ def _true_owner(node: Node, owner: Place | None) -> Iterator[Line]:
     traced, created = node.traced, node.created or {}
     if owner is not None:
         is_repeated = "role" in traced and node.other("meta.copied")
-        yield "true owner", wording.place(owner) + (", by PyTorch's record of the original view" if is_repeated else "")
+        yield (
+            "true owner",
+            wording.place(owner)
+            + (", by PyTorch's record of the original view" if is_repeated else ""),
+        )
     elif "role" in traced:
         yield "true owner", "none, by design" if traced["role"] == "accumulation" else "unknown"
     elif "inferred_fields" in created:
@@ -170,9 +215,14 @@ def _true_owner(node: Node, owner: Place | None) -> Iterator[Line]:
     elif node.is_tagged_backward and traced.get("op") in COMPUTING:
         yield "true owner", "unknown"
     elif (
-        (node.created or node.verdict) and traced.get("op") in COMPUTING and not node.graph.purpose.endswith("autograd")
+        (node.created or node.verdict)
+        and traced.get("op") in COMPUTING
+        and not node.graph.purpose.endswith("autograd")
     ):
-        yield "forward", "it is its own owner; what it has is PyTorch's record, and graphlog has no other"
+        yield (
+            "forward",
+            "it is its own owner; what it has is PyTorch's record, and graphlog has no other",
+        )
 
 
 def _why_allowed(node: Node) -> str:
@@ -185,9 +235,15 @@ def _why_allowed(node: Node) -> str:
     if traced.get("op") in ("placeholder", "output"):
         return "a graph's inputs and output are not judged"
     if not node.verdict and is_size_arithmetic(traced):
-        return "arithmetic on sizes is not judged, because make_fx traces it wherever it is first needed"
+        return (
+            "arithmetic on sizes is not judged, because make_fx traces it wherever it is "
+            "first needed"
+        )
     if (node.verdict or {}).get("in_function"):
         return "an autograd.Function may label its backward through the first op of its forward()"
     if "written" in traced:
         return "a label that the backward code sets itself goes on top of the owner's"
-    return "a node may also have labels that were set around the backward call, or by a pass under keys of its own"
+    return (
+        "a node may also have labels that were set around the backward call, or by a pass under "
+        "keys of its own"
+    )

@@ -25,7 +25,9 @@ def summarise(log: Log) -> dict[str, Any]:
             [c["compile_id"], c["function"], c["cache_hits"], bool(c["error"]), users_nodes(c)]
             for c in data["compiles"]
         ]
-        groups.setdefault(repr([shape, sorted(data["verdicts"].items())]), {"ranks": [], **data})["ranks"].append(rank)
+        groups.setdefault(repr([shape, sorted(data["verdicts"].items())]), {"ranks": [], **data})[
+            "ranks"
+        ].append(rank)
     starts, ends = run.events("run.started"), run.events("run.finished")
     return {
         "runs": list(dict.fromkeys(event["run"] for event in starts)),
@@ -36,7 +38,9 @@ def summarise(log: Log) -> dict[str, Any]:
         "dropped": sum(event.get("dropped", 0) for event in ends),
         "events": counts.total(),
         "counts": counts,
-        "warnings": list(dict.fromkeys(str(e.get("message")) for e in run.events("probe.failed", "log.capped"))),
+        "warnings": list(
+            dict.fromkeys(str(e.get("message")) for e in run.events("probe.failed", "log.capped"))
+        ),
         "groups": sorted(groups.values(), key=lambda group: -len(group["ranks"])),
     }
 
@@ -56,10 +60,14 @@ def _of_rank(run: Run, rank: int) -> dict[str, Any]:
 
 
 def _of_compile(compile: Compile) -> dict[str, Any]:
-    started, finished = ((compile.events(name) or [{}])[-1] for name in ("compile.started", "compile.finished"))
+    started, finished = (
+        (compile.events(name) or [{}])[-1] for name in ("compile.started", "compile.finished")
+    )
     graphs, nodes = Counter[str](), Counter[str]()
     abandoned = _abandoned_graphs(compile)
-    for event in [event for event in compile.events("graph.finished") if event.get("graph") not in abandoned]:
+    for event in [
+        event for event in compile.events("graph.finished") if event.get("graph") not in abandoned
+    ]:
         graphs[str(event.get("purpose"))] += 1
         nodes[str(event.get("purpose"))] += event.get("node_count", 0)
     return {
@@ -69,7 +77,10 @@ def _of_compile(compile: Compile) -> dict[str, Any]:
         "line": started.get("line", 0),
         "seconds": (finished["ts"] - started["ts"]) / 1e6 if started and finished else None,
         "cache_hits": [str(event.get("cache")) for event in compile.events("cache.hit")],
-        "cache_misses": {str(event.get("cache")): event.get("reason", "") for event in compile.events("cache.missed")},
+        "cache_misses": {
+            str(event.get("cache")): event.get("reason", "")
+            for event in compile.events("cache.missed")
+        },
         "error": finished.get("error"),
         "fallback_reason": finished.get("fallback_reason"),
         "graphs": graphs,
@@ -78,7 +89,9 @@ def _of_compile(compile: Compile) -> dict[str, Any]:
 
 
 def _abandoned_graphs(compile: Compile) -> set[str | None]:
-    """Dynamo's traces that reached no backend, because it started again, gave up or found nothing to compile."""
+    """Dynamo's traces that reached no backend, because it started again, gave up or found nothing
+    to compile.
+    """
     abandoned: set[str | None] = set()
     attempt: set[str | None] = set()  # the latest trace and its subgraphs
     for event in compile.context:
@@ -94,5 +107,11 @@ def _abandoned_graphs(compile: Compile) -> set[str | None]:
 
 
 def users_nodes(compile: dict[str, Any]) -> dict[str, int]:
-    """Node counts by purpose, without PyTorch's internal graphs, which depend on what its caches hold."""
-    return {purpose: count for purpose, count in compile["nodes"].items() if purpose not in TORCH_INTERNAL}
+    """Node counts by purpose, without PyTorch's internal graphs, which depend on what its caches
+    hold.
+    """
+    return {
+        purpose: count
+        for purpose, count in compile["nodes"].items()
+        if purpose not in TORCH_INTERNAL
+    }

@@ -26,8 +26,13 @@ from graphlog.runtime.stderr import did_you_mean
 _FINAL = ("make_fx", "inference", "export", "compiled_autograd")
 _MAX_NAMES = 50_000
 _KERNEL = re.compile(r"(?:graph_\d+_)?(?:cpp|triton|halide|pallas|cutlass)_|extern_kernels\.|\w+::")
-_FIELDS = {"name": (), "seq_nr": ("seq_nr",), "line": ("file", "line", "owner"), "kernel": ("kernel",),
-           "module": ("module", "owner", "op")}  # fmt: skip
+_FIELDS = {
+    "name": (),
+    "seq_nr": ("seq_nr",),
+    "line": ("file", "line", "owner"),
+    "kernel": ("kernel",),
+    "module": ("module", "owner", "op"),
+}
 
 _Test = Callable[[Any], bool]  # of a row of the log
 
@@ -44,7 +49,10 @@ class _Match:
     nodes: dict[str, None] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        where = [f"compile {self.compile_id}" if self.compile_id else "", self.subgraph and f"subgraph {self.subgraph}"]
+        where = [
+            f"compile {self.compile_id}" if self.compile_id else "",
+            self.subgraph and f"subgraph {self.subgraph}",
+        ]
         return f"{self.graph} ({', '.join(filter(None, where))})" if any(where) else self.graph
 
 
@@ -63,23 +71,33 @@ class Answer:
                 "subgraph": node.graph.path,
                 "rank": node.graph.compile.process.rank,
                 "owner": node.traced.get("owner"),
-                "kernels": [k for each in (node, *lineage.descendants(node)) for k in lineage.kernels(each)],
+                "kernels": [
+                    k for each in (node, *lineage.descendants(node)) for k in lineage.kernels(each)
+                ],
                 "story": [{"topic": topic, "text": text} for topic, text in lines_of(node)],
                 "events": sorted(
-                    filter(None, (node.created, node.verdict, *node.others, *node.changes)), key=lambda e: e["ts"]
+                    filter(None, (node.created, node.verdict, *node.others, *node.changes)),
+                    key=lambda e: e["ts"],
                 ),
             }
             for node in self.nodes
         ]
-        return {"nodes": nodes, "remarks": self.remarks} | ({"calls": self.calls} if self.calls else {})
+        return {"nodes": nodes, "remarks": self.remarks} | (
+            {"calls": self.calls} if self.calls else {}
+        )
 
 
 def lines_of(node: Node) -> list[tuple[str, str]]:
-    """The node's story, and whether it is saved for the backward. Each line has a topic and a text."""
+    """The node's story, and whether it is saved for the backward.
+
+    Each line has a topic and a text.
+    """
     return [*story(node), *memory_lines(node)]
 
 
-def explain(query: str, log: Log, graph: str | None = None, rank: int | None = None, limit: int = 20) -> Answer:
+def explain(
+    query: str, log: Log, graph: str | None = None, rank: int | None = None, limit: int = 20
+) -> Answer:
     """`query` is a node's name, a seq_nr, a module, FILE:LINE or a kernel.
 
     `graph` is a graph's id, a compile id or a subgraph's path.
@@ -97,9 +115,12 @@ def explain(query: str, log: Log, graph: str | None = None, rank: int | None = N
         if len(nodes) >= limit:
             break
         key = (match.process, match.compile_id or match.graph)
-        compiles[key] = compiles.get(key) or find_compile(log, match.process, match.compile_id, match.graph)
+        compiles[key] = compiles.get(key) or find_compile(
+            log, match.process, match.compile_id, match.graph
+        )
         named = (compiles[key].node(match.graph, name) for name in match.nodes)
-        found = list(dict.fromkeys(filter(None, named)))  # a node that was renamed matches under both names
+        # A node that was renamed matches under both names.
+        found = list(dict.fromkeys(filter(None, named)))
         match.nodes = dict.fromkeys(node.name for node in found)
         nodes += found
         if kind == "kernel" and found:
@@ -129,7 +150,9 @@ def _find(query: str, log: Log, blocks: CompiledModules) -> tuple[str, list[_Mat
             return kind, matches
     hint = did_you_mean(query, filter(None, names))
     if _KERNEL.match(query) and not any(log.events(containing='"node.lowered"')):
-        hint = " Kernels are recorded with GRAPHLOG=passes, when Inductor's cache does not serve them."
+        hint = (
+            " Kernels are recorded with GRAPHLOG=passes, when Inductor's cache does not serve them."
+        )
     raise GraphlogError(f"no node, seq_nr, module, line or kernel {query!r} is in the log.{hint}")
 
 
@@ -149,14 +172,26 @@ def _meanings(query: str, blocks: CompiledModules) -> Iterator[tuple[str, _Test]
 
 
 def _in_module(query: str, blocks: CompiledModules, shared: bool) -> _Test:
-    """With `shared`, it finds the nodes that were traced for another block, whose graph this one runs."""
+    """With `shared`, it finds the nodes that were traced for another block, whose graph this one
+    runs.
+    """
 
     @cache
-    def is_inside(module: str | None, computes: bool, compile_id: str | None, *process_key: Any) -> bool:
+    def is_inside(
+        module: str | None, computes: bool, compile_id: str | None, *process_key: Any
+    ) -> bool:
         process = Process(*process_key)
         module = module or (blocks.module_of(process, compile_id) if computes else None)
-        paths = [] if module is None else blocks.other_paths(process, compile_id, module) if shared else [module]
-        return any(within_module(path, query) or within_module(path, f"*.{query}") for path in paths)
+        paths = (
+            []
+            if module is None
+            else blocks.other_paths(process, compile_id, module)
+            if shared
+            else [module]
+        )
+        return any(
+            within_module(path, query) or within_module(path, f"*.{query}") for path in paths
+        )
 
     def test(row: Any) -> bool:
         module = (row.owner or {}).get("module") or row.module
@@ -176,17 +211,25 @@ def _on_line(path_end: str, line: int) -> _Test:
 
 
 def _in_kernel(query: str) -> _Test:
-    """Accepts a profile's names too: `graph_0_` before a C++ kernel, argument codes after a Triton one, `aten::mm`."""
+    """Accepts a profile's names too: `graph_0_` before a C++ kernel, argument codes after a Triton
+    one, `aten::mm`.
+    """
     name = re.sub(r"^graph_\d+_|(?<=\d)_(?:\d+[a-z]{1,2})+$", "", query)
     library, _, op = name.partition("::")
-    called = re.compile(rf"(?:extern_kernels|(?:torch\.ops\.)?{re.escape(library)})\.{re.escape(op)}(?:\.\w+)?")
-    return lambda row: bool(row.kernel and (row.kernel == name or (op and called.fullmatch(row.kernel))))
+    called = re.compile(
+        rf"(?:extern_kernels|(?:torch\.ops\.)?{re.escape(library)})\.{re.escape(op)}(?:\.\w+)?"
+    )
+    return lambda row: bool(
+        row.kernel and (row.kernel == name or (op and called.fullmatch(row.kernel)))
+    )
 
 
 def _search(log: Log, kind: str, test: _Test, names: set[str]) -> list[_Match]:
     """Also adds the names that it passes to `names`, for suggesting one if nothing matches."""
     matches: dict[tuple[Process, str], _Match] = {}
-    for rows in log.rows("node", "graph", "compile_id", "purpose", "joint", "subgraph", *_FIELDS[kind]):
+    for rows in log.rows(
+        "node", "graph", "compile_id", "purpose", "joint", "subgraph", *_FIELDS[kind]
+    ):
         if len(names) < _MAX_NAMES and not matches:
             names.update([row.node for row in rows])
             if kind in ("module", "kernel"):
@@ -197,22 +240,30 @@ def _search(log: Log, kind: str, test: _Test, names: set[str]) -> list[_Match]:
                 match = matches.setdefault(key, _Match(*key, row.compile_id))
                 match.nodes[row.node] = None
                 match.subgraph = row.subgraph or match.subgraph
-                match.is_final |= not is_pattern(row.purpose) and bool(row.joint or row.purpose in _FINAL)
+                match.is_final |= not is_pattern(row.purpose) and bool(
+                    row.joint or row.purpose in _FINAL
+                )
                 match.is_final |= row.event == "node.added" or kind == "kernel"
     return list(matches.values())
 
 
-def _narrow(query: str, matches: list[_Match], graph: str | None, rank: int | None) -> tuple[list[_Match], list[str]]:
+def _narrow(
+    query: str, matches: list[_Match], graph: str | None, rank: int | None
+) -> tuple[list[_Match], list[str]]:
     """Keeps one rank, and prefers final graphs. The remarks say what that leaves out."""
     chosen = [
-        m for m in matches if graph in (None, m.graph, m.compile_id, m.subgraph) and rank in (None, m.process.rank)
+        m
+        for m in matches
+        if graph in (None, m.graph, m.compile_id, m.subgraph) and rank in (None, m.process.rank)
     ]
     if not chosen:
         where = f"{_listed(matches)}, on {wording.ranks(m.process.rank for m in matches)}"
         raise GraphlogError(f"{query} is not there. It is in {where}")
     remarks = []
     if len(ranks := {m.process.rank for m in chosen}) > 1:
-        remarks.append(f"This is rank {min(ranks)} of {wording.ranks(ranks)}; --rank picks another.")
+        remarks.append(
+            f"This is rank {min(ranks)} of {wording.ranks(ranks)}; --rank picks another."
+        )
         chosen = [m for m in chosen if m.process.rank == min(ranks)]
     final, earlier = [m for m in chosen if m.is_final], [m for m in chosen if not m.is_final]
     if final and earlier:

@@ -21,7 +21,11 @@ def plural(count: int, noun: str) -> str:
 
 def labels(custom: Mapping[str, Any] | None) -> str:
     pairs = [f"{key}={_as_json(value)}" for key, value in users_labels(custom).items()]
-    return "{" + ", ".join(pair if len(pair) <= 120 else pair[:119] + "…" for pair in pairs) + "}" if pairs else ""
+    return (
+        "{" + ", ".join(pair if len(pair) <= 120 else pair[:119] + "…" for pair in pairs) + "}"
+        if pairs
+        else ""
+    )
 
 
 def short_path(file: str) -> str:
@@ -72,4 +76,6 @@ def ranks(numbers: Iterable[int]) -> str:
             spans[-1][1] = number
         else:
             spans.append([number, number])
-    return f"rank{'s' * (len(ordered) > 1)} " + ",".join(str(a) if a == b else f"{a}-{b}" for a, b in spans)
+    return f"rank{'s' * (len(ordered) > 1)} " + ",".join(
+        str(a) if a == b else f"{a}-{b}" for a, b in spans
+    )

@@ -1,4 +1,7 @@
-"""The `graphlog` command. Each subcommand is a module with `add_arguments` and `run`, loaded only when named."""
+"""The `graphlog` command.
+
+Each subcommand is a module with `add_arguments` and `run`, loaded only when named.
+"""
 
 from __future__ import annotations
 
@@ -54,18 +57,27 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="graphlog", description="See how PyTorch attributes FX nodes, and check it.")
+    parser = argparse.ArgumentParser(
+        prog="graphlog", description="See how PyTorch attributes FX nodes, and check it."
+    )
     parser.add_argument("--version", action="version", version=f"graphlog {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    parsers = {name: commands.add_parser(name, help=text, description=text) for name, text in COMMANDS.items()}
+    parsers = {
+        name: commands.add_parser(name, help=text, description=text)
+        for name, text in COMMANDS.items()
+    }
     if not argv or argv[0].startswith("-"):
         parser.parse_args(argv or ["--help"])
     if argv[0] not in COMMANDS:
         raise GraphlogError(
-            f"unknown command {argv[0]!r}.{did_you_mean(argv[0], COMMANDS)} `graphlog --help` lists them."
+            f"unknown command {argv[0]!r}.{did_you_mean(argv[0], COMMANDS)} `graphlog "
+            "--help` lists them."
         )
     module = import_module(f"graphlog.cli.{argv[0]}")
     module.add_arguments(parsers[argv[0]])
-    # Options may stand between the positional arguments, except in `run`, where the rest is the program's.
-    parse = parsers[argv[0]].parse_args if argv[0] == "run" else parsers[argv[0]].parse_intermixed_args
+    # Options may stand between the positional arguments, except in `run`, where the rest is the
+    # program's.
+    parse = (
+        parsers[argv[0]].parse_args if argv[0] == "run" else parsers[argv[0]].parse_intermixed_args
+    )
     return int(module.run(parse(argv[1:])))

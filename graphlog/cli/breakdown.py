@@ -1,4 +1,7 @@
-"""The options that `profile` and `memory` share. Each adds its own `--against`, since it names different files."""
+"""The options that `profile` and `memory` share.
+
+Each adds its own `--against`, since it names different files.
+"""
 
 from __future__ import annotations
 
@@ -19,9 +22,13 @@ def add_options(parser: argparse.ArgumentParser, groupings: Sequence[str] = GROU
     """Adds `--by`, `--depth` and `--limit`."""
     text = f"group by {', '.join(groupings)} or label:KEY (default: module)"
     parser.add_argument("--by", default="module", metavar="WHAT", help=text)
-    parser.add_argument("--depth", type=_at_least_one, metavar="N", help="cut module paths to N parts")
+    parser.add_argument(
+        "--depth", type=_at_least_one, metavar="N", help="cut module paths to N parts"
+    )
     text = f"the most lines to show in one list (default {DEFAULT_LIMIT})"
-    parser.add_argument("--limit", type=_at_least_one, default=DEFAULT_LIMIT, metavar="N", help=text)
+    parser.add_argument(
+        "--limit", type=_at_least_one, default=DEFAULT_LIMIT, metavar="N", help=text
+    )
 
 
 def grouping(args: argparse.Namespace) -> Grouping:

@@ -25,10 +25,19 @@ def _rules(text: str) -> list[str]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_logs(parser)
-    for option, text in (("--select", "report only these rules"), ("--ignore", "leave these rules out")):
-        parser.add_argument(option, type=_rules, action="extend", default=[], metavar="RULES", help=text)
-    parser.add_argument("--baseline", metavar="FILE", help="leave out the findings known in this file")
-    parser.add_argument("--write-baseline", metavar="FILE", help="keep today's findings in this file, and exit 0")
+    for option, text in (
+        ("--select", "report only these rules"),
+        ("--ignore", "leave these rules out"),
+    ):
+        parser.add_argument(
+            option, type=_rules, action="extend", default=[], metavar="RULES", help=text
+        )
+    parser.add_argument(
+        "--baseline", metavar="FILE", help="leave out the findings known in this file"
+    )
+    parser.add_argument(
+        "--write-baseline", metavar="FILE", help="keep today's findings in this file, and exit 0"
+    )
     parser.add_argument("--notes", action="store_true", help="show notes in full")
     common.add_allow_partial(parser)
     common.add_json(parser)
@@ -64,7 +73,10 @@ def _deciding_gap(coverage: Coverage, allow_partial: bool) -> Gap | None:
 
 
 def _totals(coverage: Coverage, new: baseline.NewFindings, log: Log) -> dict[str, object]:
-    hits = [{"compile_id": c, "cache": cache, "ranks": sorted(r)} for (c, cache), r in coverage.cache_hits.items()]
+    hits = [
+        {"compile_id": c, "cache": cache, "ranks": sorted(r)}
+        for (c, cache), r in coverage.cache_hits.items()
+    ]
     return {
         "graphs": coverage.graphs,
         "nodes": coverage.nodes,
@@ -79,13 +91,17 @@ def _totals(coverage: Coverage, new: baseline.NewFindings, log: Log) -> dict[str
 
 
 def _write_baseline(check: Check, args: argparse.Namespace) -> int:
-    """Refuses a partial run even with --allow-partial, because the known findings of the other parts would be lost."""
+    """Refuses a partial run even with --allow-partial, because the known findings of the other
+    parts would be lost.
+    """
     path = args.write_baseline
     with common.opened(args.logs) as log:
         findings = list(check_log(check, log))
     if gaps := check.coverage.gaps():
         problem = "the run was not seen whole" if check.coverage.saw_a_graph else "nothing to check"
-        raise GraphlogError(f"{problem}, so {path} is left as it is: {gaps[0]}", ExitStatus.NO_ANSWER)
+        raise GraphlogError(
+            f"{problem}, so {path} is left as it is: {gaps[0]}", ExitStatus.NO_ANSWER
+        )
     count = wording.plural(baseline.write(path, findings), "known finding")
     say("; ".join([f"wrote {count} to {path}", *runs_judged(check.coverage)]))
     return ExitStatus.OK

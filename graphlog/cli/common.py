@@ -19,7 +19,10 @@ from graphlog.runtime.stderr import say
 
 
 def add_logs(parser: argparse.ArgumentParser) -> None:
-    text = "a run's folder, a folder of runs (the newest is taken), files, or - for stdin; default: GRAPHLOG_DIR"
+    text = (
+        "a run's folder, a folder of runs (the newest is taken), files, or - for stdin; default: "
+        "GRAPHLOG_DIR"
+    )
     parser.add_argument("logs", nargs="*", metavar="LOGS", help=text)
 
 
@@ -28,7 +31,10 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def add_allow_partial(parser: argparse.ArgumentParser) -> None:
-    text = "exit with 0 instead of 3 when only a part of the run was seen, and nothing is wrong with that part"
+    text = (
+        "exit with 0 instead of 3 when only a part of the run was seen, and nothing is wrong "
+        "with that part"
+    )
     parser.add_argument("--allow-partial", action="store_true", help=text)
 
 
@@ -38,9 +44,11 @@ def print_json(data: object) -> None:
 
 @contextmanager
 def opened(paths: Sequence[str], allow_earlier_run: bool = False) -> Iterator[Log]:
-    """Shows progress on a terminal while the log is read, and afterwards says what could not be read.
+    """Shows progress on a terminal while the log is read, and afterwards says what could not be
+    read.
 
-    It also says which graphs came from other runs, unless the command has told the user by way of a Coverage.
+    It also says which graphs came from other runs, unless the command has told the user by way of a
+    Coverage.
     """
     with ExitStack() as stack:
         log = Log.find([_as_file(path, stack) for path in paths], allow_earlier_run)
@@ -50,7 +58,8 @@ def opened(paths: Sequence[str], allow_earlier_run: bool = False) -> Iterator[Lo
             yield log
         finally:
             log.progress.show("")
-            for problem in log.problems() if log.has_events else ():  # without any, the error names the problem
+            # Without any, the error names the problem.
+            for problem in log.problems() if log.has_events else ():
                 say(f"warning: {problem}")
             for sentence in describe_borrowing(log.cache_hits.untold):
                 say(sentence)
@@ -60,7 +69,12 @@ def _as_file(path: str, stack: ExitStack) -> str | Path:
     """Copies a pipe to a file, because some commands read a log twice."""
     if path != "-" and not Path(path).is_fifo():
         return path
-    copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "stdin" if path == "-" else "pipe")
-    with open(0 if path == "-" else path, "rb", closefd=path != "-") as source, open(copy, "wb") as target:
+    copy = Path(
+        stack.enter_context(tempfile.TemporaryDirectory()), "stdin" if path == "-" else "pipe"
+    )
+    with (
+        open(0 if path == "-" else path, "rb", closefd=path != "-") as source,
+        open(copy, "wb") as target,
+    ):
         shutil.copyfileobj(source, target)
     return copy

@@ -21,20 +21,32 @@ def _two_ranks(text: str) -> tuple[int, int]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    text = "two runs, each a folder or a file; or one, to compare its ranks with its lowest (default: GRAPHLOG_DIR)"
+    text = (
+        "two runs, each a folder or a file; or one, to compare its ranks with its lowest "
+        "(default: GRAPHLOG_DIR)"
+    )
     parser.add_argument("logs", nargs="*", metavar="LOGS", help=text)
-    parser.add_argument("--ranks", type=_two_ranks, metavar="A[,B]", help="rank A on the left and B on the right")
-    parser.add_argument("--limit", type=int, default=30, help="the most source lines to show (default 30)")
+    parser.add_argument(
+        "--ranks", type=_two_ranks, metavar="A[,B]", help="rank A on the left and B on the right"
+    )
+    parser.add_argument(
+        "--limit", type=int, default=30, help="the most source lines to show (default 30)"
+    )
     common.add_allow_partial(parser)
     common.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if (count := len(args.logs)) > 2:
-        raise GraphlogError(f"diff takes one or two runs, not {count}; name a run's folder instead of its files")
+        raise GraphlogError(
+            f"diff takes one or two runs, not {count}; name a run's folder instead of its files"
+        )
     with ExitStack() as stack:
         named = [(path, [path]) for path in args.logs] or [("the run", [])]
-        runs = [(name, stack.enter_context(common.opened(paths, args.allow_partial))) for name, paths in named]
+        runs = [
+            (name, stack.enter_context(common.opened(paths, args.allow_partial)))
+            for name, paths in named
+        ]
         comparison = compare(runs, args.ranks)
     if args.json:
         common.print_json(comparison.data())
@@ -44,7 +56,9 @@ def run(args: argparse.Namespace) -> int:
     if comparison.differs():
         return ExitStatus.FOUND
     if reason := comparison.why_nothing():
-        raise GraphlogError("; ".join([f"nothing to compare: {reason}", *comparison.gaps[:1]]), ExitStatus.NO_ANSWER)
+        raise GraphlogError(
+            "; ".join([f"nothing to compare: {reason}", *comparison.gaps[:1]]), ExitStatus.NO_ANSWER
+        )
     if comparison.gaps and not args.allow_partial:
         last_line = f"incomplete: not all of it was compared. {comparison.gaps[0]}"
         print(printable(last_line), file=sys.stderr if args.json else sys.stdout)

@@ -1,4 +1,7 @@
-"""`graphlog doctor`. The one command that imports torch: it attaches every probe and records a few tiny compiles."""
+"""`graphlog doctor`.
+
+The one command that imports torch: it attaches every probe and records a few tiny compiles.
+"""
 
 from __future__ import annotations
 
@@ -28,12 +31,20 @@ def run(args: argparse.Namespace) -> int:
     results = [*_set_up(), *_torch()]
     works = all(status != "error" for status, _, _ in results)
     if args.json:
-        common.print_json({"ok": works, "checks": [{"status": s, "name": n, "detail": d} for s, n, d in results]})
+        common.print_json(
+            {"ok": works, "checks": [{"status": s, "name": n, "detail": d} for s, n, d in results]}
+        )
     else:
         paint = common.painter(sys.stdout)
         for status, name, detail in results:
-            print(paint(f"{status:8}", "good" if status == "ok" else status), f"{name:26}", printable(detail))
-        print("graphlog will record here." if works else "graphlog will not record everything here.")
+            print(
+                paint(f"{status:8}", "good" if status == "ok" else status),
+                f"{name:26}",
+                printable(detail),
+            )
+        print(
+            "graphlog will record here." if works else "graphlog will not record everything here."
+        )
     return 0 if works else 1
 
 
@@ -43,13 +54,29 @@ def _set_up() -> Iterator[Result]:
     for problem in problems:
         yield "warning", "settings", problem
     for name in registry.unknown(loaded.artifacts):
-        yield "warning", "settings", f"{name!r} is no built-in artifact.{did_you_mean(name, registry.artifacts)}"
-    yield "ok", "artifacts", ", ".join(sorted(registry.select(loaded.artifacts))) or "none on; set GRAPHLOG=annotation"
+        yield (
+            "warning",
+            "settings",
+            f"{name!r} is no built-in artifact.{did_you_mean(name, registry.artifacts)}",
+        )
+    yield (
+        "ok",
+        "artifacts",
+        ", ".join(sorted(registry.select(loaded.artifacts))) or "none on; set GRAPHLOG=annotation",
+    )
 
     if not entry_points(group="torch.backends", name="graphlog"):
-        yield "error", "start with torch", "graphlog is not installed as a package, so GRAPHLOG has no effect"
+        yield (
+            "error",
+            "start with torch",
+            "graphlog is not installed as a package, so GRAPHLOG has no effect",
+        )
     elif os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD", "1") != "1":
-        yield "warning", "start with torch", "TORCH_DEVICE_BACKEND_AUTOLOAD turns it off; use `graphlog run`"
+        yield (
+            "warning",
+            "start with torch",
+            "TORCH_DEVICE_BACKEND_AUTOLOAD turns it off; use `graphlog run`",
+        )
     else:
         yield "ok", "start with torch", "`import torch` reads GRAPHLOG"
 

@@ -15,7 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--to", required=True, type=str.lower, choices=("otel", *_DEFAULT_OUTPUT))
     common.add_logs(parser)
     parser.add_argument("-o", "--output", metavar="FILE", help="for parquet and perfetto")
-    parser.add_argument("--level", choices=("full", "summary"), help="for otel; default: GRAPHLOG_OTEL_LEVEL")
+    parser.add_argument(
+        "--level", choices=("full", "summary"), help="for otel; default: GRAPHLOG_OTEL_LEVEL"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

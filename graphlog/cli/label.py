@@ -11,10 +11,16 @@ from graphlog.runtime.errors import ExitStatus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("label", metavar="KEY[=VALUE]", help="a key given to annotate, and perhaps one of its values")
+    parser.add_argument(
+        "label",
+        metavar="KEY[=VALUE]",
+        help="a key given to annotate, and perhaps one of its values",
+    )
     common.add_logs(parser)
     parser.add_argument("--rank", type=int, help="default: all ranks, added up")
-    parser.add_argument("--limit", type=int, default=20, help="the most places to list under a heading (default 20)")
+    parser.add_argument(
+        "--limit", type=int, default=20, help="the most places to list under a heading (default 20)"
+    )
     common.add_json(parser)
 
 

@@ -16,8 +16,12 @@ from graphlog.runtime.stderr import say
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_logs(parser)
     breakdown.add_options(parser, ("module", "class", "line", "op"))
-    parser.add_argument("--against", metavar="LOGS", help="an earlier run to compare with, as a folder or a file")
-    parser.add_argument("--max", metavar="BYTES", help="exit 1 if more than this is saved, such as 500MB or 1.5GiB")
+    parser.add_argument(
+        "--against", metavar="LOGS", help="an earlier run to compare with, as a folder or a file"
+    )
+    parser.add_argument(
+        "--max", metavar="BYTES", help="exit 1 if more than this is saved, such as 500MB or 1.5GiB"
+    )
     parser.add_argument("--rank", type=int, help="default: the rank that saves most")
     parser.add_argument("--graph", help="count only this graph, given by its id or its compile id")
     common.add_json(parser)
@@ -35,7 +39,10 @@ def run(args: argparse.Namespace) -> int:
     for gap in gaps:
         say(f"not exact: {gap}")
     if most is not None and memory.total > most:
-        say(f"{exact_size(memory.total)} is saved, which is more than the limit of {exact_size(most)}")
+        say(
+            f"{exact_size(memory.total)} is saved, which is more than the limit of "
+            f"{exact_size(most)}"
+        )
         return ExitStatus.FOUND
     return ExitStatus.NO_ANSWER if gaps else ExitStatus.OK
 

@@ -19,19 +19,31 @@ from graphlog.runtime.stderr import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("trace", metavar="TRACE", help="the profiler's .json or .json.gz, or a folder of one per rank")
+    parser.add_argument(
+        "trace",
+        metavar="TRACE",
+        help="the profiler's .json or .json.gz, or a folder of one per rank",
+    )
     common.add_logs(parser)
     breakdown.add_options(parser)
     parser.add_argument("--rank", type=int, help="only this rank's trace; default: all")
-    parser.add_argument("--against", nargs=2, metavar=("TRACE", "LOGS"), help="an earlier run to compare with")
-    parser.add_argument("-o", "--output", metavar="FILE", help="write the trace again with owners, for Perfetto")
+    parser.add_argument(
+        "--against", nargs=2, metavar=("TRACE", "LOGS"), help="an earlier run to compare with"
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="write the trace again with owners, for Perfetto"
+    )
     common.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     grouping = breakdown.grouping(args)
     with common.opened(args.logs) as log:
-        write = functools.partial(_write, Path(args.output), find_traces(args.trace), log) if args.output else None
+        write = (
+            functools.partial(_write, Path(args.output), find_traces(args.trace), log)
+            if args.output
+            else None
+        )
         result = profile(args.trace, log, args.rank, write)
     before = _earlier(args, result) if args.against else None
     if args.json:
@@ -39,7 +51,9 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(render(result, grouping, before, args.limit))
     if not result.is_complete or (before and not before.is_complete):
-        raise GraphlogError("some compiled code in the trace could not be joined to the log", ExitStatus.NO_ANSWER)
+        raise GraphlogError(
+            "some compiled code in the trace could not be joined to the log", ExitStatus.NO_ANSWER
+        )
     return ExitStatus.OK
 
 
@@ -51,12 +65,17 @@ def _earlier(args: argparse.Namespace, now: Profile) -> Profile:
     except GraphlogError as error:
         raise GraphlogError(f"--against: {error}", error.status) from None
     if before.device != now.device:
-        raise GraphlogError(f"cannot compare GPU time with CPU time: only one of {args.trace} and {trace} has kernels")
+        raise GraphlogError(
+            f"cannot compare GPU time with CPU time: only one of {args.trace} and "
+            f"{trace} has kernels"
+        )
     return before
 
 
 def _write(output: Path, traces: list[Path], log: Log, join: Join) -> None:
-    """With several traces, each file's name is the one asked for, with the trace's own name before its extension."""
+    """With several traces, each file's name is the one asked for, with the trace's own name before
+    its extension.
+    """
     if len(traces) > 1:
         name, dot, extension = output.name.partition(".")
         own = join.trace.path.name.removesuffix(".gz").removesuffix(".json")

@@ -13,15 +13,29 @@ _PRINTERS = {"table": print_table, "json": print_json, "csv": print_csv}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    text = 'one SELECT in DuckDB\'s SQL over the table events or nodes; "DESCRIBE events" lists the columns'
+    text = (
+        'one SELECT in DuckDB\'s SQL over the table events or nodes; "DESCRIBE events" '
+        "lists the columns"
+    )
     parser.add_argument("sql", metavar="SQL", help=text)
     common.add_logs(parser)
-    parser.add_argument("--format", type=str.lower, choices=_PRINTERS, default="table", help="default: table")
+    parser.add_argument(
+        "--format", type=str.lower, choices=_PRINTERS, default="table", help="default: table"
+    )
     for name in ("json", "csv"):
-        parser.add_argument(f"--{name}", dest="format", action="store_const", const=name, help=f"print {name.upper()}")
+        parser.add_argument(
+            f"--{name}",
+            dest="format",
+            action="store_const",
+            const=name,
+            help=f"print {name.upper()}",
+        )
 
 
 def run(args: argparse.Namespace) -> int:
-    with common.opened(args.logs) as log, query(log, args.sql, as_json=args.format == "json") as result:
+    with (
+        common.opened(args.logs) as log,
+        query(log, args.sql, as_json=args.format == "json") as result,
+    ):
         _PRINTERS[args.format](result)
     return ExitStatus.OK

@@ -1,4 +1,6 @@
-"""`graphlog export --to otel`: sends a stored run, with the ids and times of its lines and with `check`'s findings."""
+"""`graphlog export --to otel`: sends a stored run, with the ids and times of its lines and with
+`check`'s findings.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +35,8 @@ def replay(log: Log, level: str | None) -> int:
         trace.add_findings(Check().findings(trace.add_events(log.whole_events())))
         trace.finish()
     except BaseException:
-        delivery.close(deadline=time.monotonic() + 0.5)  # time for the batch under way, and for no other
+        # Time for the batch under way, and for no other.
+        delivery.close(deadline=time.monotonic() + 0.5)
         raise
     _report(trace, delivery.close(deadline=math.inf))
     return 0
@@ -43,10 +46,15 @@ def _report(trace: Replay, reports: list[DeliveryReport]) -> None:
     if not trace.trace_ids:
         raise GraphlogError("nothing was sent: the log has no events")
     for report in [report for report in reports if report.is_complete]:
-        events, findings = plural(report.events - trace.finding_count, "event"), plural(trace.finding_count, "finding")
+        events, findings = (
+            plural(report.events - trace.finding_count, "event"),
+            plural(trace.finding_count, "finding"),
+        )
         contents = f"{events} and {findings}" if report.events else "counts only"
         say(f"sent {plural(report.spans, 'span')} with {contents} to {report.destination}")
-    if losses := [f"{report.describe_loss()}: {report.cause}" for report in reports if not report.is_complete]:
+    if losses := [
+        f"{report.describe_loss()}: {report.cause}" for report in reports if not report.is_complete
+    ]:
         raise GraphlogError("; ".join(losses))
     if trace.unfinished_count:
         say(f"closed {plural(trace.unfinished_count, 'span')} that the log leaves open")

@@ -15,8 +15,17 @@ from graphlog.runtime.stderr import say
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_logs(parser)
-    parser.add_argument("-o", "--output", default="graphlog-report.html", metavar="FILE", help="default: %(default)s")
-    text = "also show time by module, from the profiler's .json or .json.gz, or a folder of one per rank"
+    parser.add_argument(
+        "-o",
+        "--output",
+        default="graphlog-report.html",
+        metavar="FILE",
+        help="default: %(default)s",
+    )
+    text = (
+        "also show time by module, from the profiler's .json or .json.gz, or a folder of "
+        "one per rank"
+    )
     parser.add_argument("--trace", metavar="FILE", help=text)
     parser.add_argument("--rank", type=int, help="show only this rank's graphs, time and memory")
     text = "the most nodes to draw, over all graphs (default %(default)s)"
@@ -27,7 +36,8 @@ def run(args: argparse.Namespace) -> int:
     if args.trace:
         refuse_to_overwrite(find_traces(args.trace), args.output)
     thresholds = gc.get_threshold()
-    gc.set_threshold(100_000)  # a graph's objects live and die together, so collecting often only walks them again
+    # A graph's objects live and die together, so collecting often only walks them again.
+    gc.set_threshold(100_000)
     try:
         with common.opened(args.logs) as log:
             size = page.write(log, args.output, args.rank, args.max_nodes, args.trace)

@@ -14,7 +14,9 @@ from graphlog.runtime.errors import ExitStatus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("rule", nargs="?", type=str.lower, metavar="RULE", help="default: list them all")
+    parser.add_argument(
+        "rule", nargs="?", type=str.lower, metavar="RULE", help="default: list them all"
+    )
     common.add_json(parser)
 
 
@@ -24,7 +26,10 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         common.print_json({"rules": [dataclasses.asdict(rule) for rule in rules]})
     elif args.rule:
-        paragraphs = [f"{rules[0].severity}[{rules[0].id}]", *rules[0].page().replace("**", "").split("\n\n")]
+        paragraphs = [
+            f"{rules[0].severity}[{rules[0].id}]",
+            *rules[0].page().replace("**", "").split("\n\n"),
+        ]
         print("\n\n".join(textwrap.fill(paragraph, 100) for paragraph in paragraphs))
     else:
         print(*table([rule.id, rule.severity, rule.title] for rule in rules), sep="\n")

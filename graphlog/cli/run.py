@@ -41,15 +41,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, text in _OPTIONS.items():
         parser.add_argument(f"--{name}", *(["-a"] if name == "artifacts" else []), help=text)
     parser.add_argument("--repair", action="store_true", help="as GRAPHLOG_REPAIR=1")
-    parser.add_argument("--fresh", action="store_true", help="trace afresh, leaving PyTorch's caches as they are")
-    parser.add_argument("--profile", action="store_true", help="profile a few steps, and print the time by module")
-    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
+    parser.add_argument(
+        "--fresh", action="store_true", help="trace afresh, leaving PyTorch's caches as they are"
+    )
+    parser.add_argument(
+        "--profile", action="store_true", help="profile a few steps, and print the time by module"
+    )
+    parser.add_argument(
+        "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does"
+    )
     parser.add_argument("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
 def _environment(args: argparse.Namespace) -> tuple[dict[str, str], settings.Settings]:
     env = dict(os.environ)
-    env |= {settings.variable(name): value for name in _OPTIONS if (value := getattr(args, name)) is not None}
+    env |= {
+        settings.variable(name): value
+        for name in _OPTIONS
+        if (value := getattr(args, name)) is not None
+    }
     if args.repair:
         env["GRAPHLOG_REPAIR"] = "1"
     if args.fresh or args.profile:  # the log of the compile that filled a cache may be gone
@@ -89,7 +99,8 @@ def run(args: argparse.Namespace) -> int:
     if "json" in loaded.export:
         point_latest_at_new_run(folder)
     with subprocess.Popen([sys.executable, *program], env=env) as child:
-        interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the child too
+        # The terminal sends it to the child too.
+        interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
         terminate = signal.signal(signal.SIGTERM, lambda number, frame: child.send_signal(number))
         status = child.wait()
         signal.signal(signal.SIGINT, interrupt)
@@ -121,8 +132,13 @@ def _print_results(folder: str, loaded: settings.Settings) -> None:
 
 def _print_profile(folder: str) -> None:
     if not os.path.isdir(traces := os.path.join(folder, _TRACES)):
-        raise GraphlogError("nothing was profiled: the program must run a step of compiled code after its last compile")
+        raise GraphlogError(
+            "nothing was profiled: the program must run a step of compiled code after its "
+            "last compile"
+        )
     with common.opened([folder]) as log:
         print(f"\n{profile_text.render(profile(traces, log), Grouping())}\n", file=sys.stderr)
-    command = shlex.join(["graphlog", "profile", wording.short_path(traces), wording.short_path(folder)])
+    command = shlex.join(
+        ["graphlog", "profile", wording.short_path(traces), wording.short_path(folder)]
+    )
     say(f"for other views, add --by, --depth or -o to: {command}")

@@ -11,7 +11,9 @@ from graphlog.runtime.errors import ExitStatus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("query", metavar="NODE", help="a node's name, a seq_nr, a module, FILE.py:LINE or a kernel")
+    parser.add_argument(
+        "query", metavar="NODE", help="a node's name, a seq_nr, a module, FILE.py:LINE or a kernel"
+    )
     common.add_logs(parser)
     parser.add_argument("--graph", help="a graph's id, a compile id or a subgraph's path")
     parser.add_argument("--rank", type=int, help="default: the lowest rank that has the node")

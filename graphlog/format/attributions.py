@@ -1,4 +1,7 @@
-"""Comparing and counting attributions. The probes and the analysis both ask here, so they cannot disagree."""
+"""Comparing and counting attributions.
+
+The probes and the analysis both ask here, so they cannot disagree.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,12 @@ from graphlog.format.events import Event
 from graphlog.format.labels import is_users, users_labels
 
 Located = Mapping[str, Any]  # a Place, or an event with its fields
-ASPECTS = {"custom": "label", "module": "module", "line": "line"}  # as the log names them, and as people do
-COMPUTING = frozenset({"call_function", "call_method", "call_module"})  # the FX opcodes that do work
-GENERATED_FILES = ("<eval_with_key>", "fx_generated_")  # the file names under which FX runs a graph's code
+# As the log names them, and as people do.
+ASPECTS = {"custom": "label", "module": "module", "line": "line"}
+# The FX opcodes that do work.
+COMPUTING = frozenset({"call_function", "call_method", "call_module"})
+# The file names under which FX runs a graph's code.
+GENERATED_FILES = ("<eval_with_key>", "fx_generated_")
 
 
 def is_generated_file(file: str) -> bool:
@@ -21,7 +27,9 @@ def is_generated_file(file: str) -> bool:
 
 
 def is_compiled_autograds_file(file: str) -> bool:
-    """Compiled autograd gives its nodes its own lines, which say nothing about the forward code behind them."""
+    """Compiled autograd gives its nodes its own lines, which say nothing about the forward code
+    behind them.
+    """
     return file.endswith(("_dynamo/compiled_autograd.py", "_dynamo\\compiled_autograd.py"))
 
 
@@ -39,7 +47,10 @@ def count_labels(customs: Iterable[Mapping[str, Any] | None]) -> dict[str, dict[
     counts: dict[str, dict[str, int]] = {}
     for custom in customs:
         for key, value in users_labels(custom).items():
-            values, text = counts.setdefault(key, {}), str(value) if type(value) is int else value_text(value)
+            values, text = (
+                counts.setdefault(key, {}),
+                str(value) if type(value) is int else value_text(value),
+            )
             values[text] = values.get(text, 0) + 1
     return counts
 
@@ -54,7 +65,9 @@ def aspect(place: Located, name: str) -> Any:
 
 
 def changed_aspects(before: Located, now: Located) -> list[str]:
-    return [name for name in ASPECTS if (aspect(now, name) or None) != (aspect(before, name) or None)]
+    return [
+        name for name in ASPECTS if (aspect(now, name) or None) != (aspect(before, name) or None)
+    ]
 
 
 def sources_of(event: Event) -> Sequence[Located]:
@@ -65,12 +78,20 @@ def sources_of(event: Event) -> Sequence[Located]:
 def missing(place: Located, sources: Sequence[Located]) -> list[str]:
     """The aspects that one of `sources` has and `place` lacks."""
     labels = place.get("custom", ())
-    lost = ["custom"] if any(k not in labels and is_users(k) for s in sources for k in s.get("custom", ())) else []
-    return lost + [n for n in ("module", "line") if not aspect(place, n) and any(aspect(s, n) for s in sources)]
+    lost = (
+        ["custom"]
+        if any(k not in labels and is_users(k) for s in sources for k in s.get("custom", ()))
+        else []
+    )
+    return lost + [
+        n for n in ("module", "line") if not aspect(place, n) and any(aspect(s, n) for s in sources)
+    ]
 
 
 def swapped(place: Located, sources: Sequence[Located]) -> list[str]:
-    """The label keys that `sources` have, and for which `place` has a value that none of them has."""
+    """The label keys that `sources` have, and for which `place` has a value that none of
+    them has.
+    """
     theirs = [source.get("custom", {}) for source in sources]
     return [
         key

@@ -7,5 +7,7 @@ TORCH_INTERNAL = frozenset({"pattern", "internal", "other"})
 
 
 def is_pattern(purpose: str | None) -> bool:
-    """Whether the graph is one of the patterns that Inductor traces, under the same hooks, for its pattern matcher."""
+    """Whether the graph is one of the patterns that Inductor traces, under the same hooks, for its
+    pattern matcher.
+    """
     return purpose == "pattern"

@@ -1,11 +1,15 @@
-"""Which labels a backward node should carry. `check` and repair both ask here, so they cannot disagree."""
+"""Which labels a backward node should carry.
+
+`check` and repair both ask here, so they cannot disagree.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
-# PyTorch keeps these in `custom` and acts on them. They differ between a node and its owner by design.
+# PyTorch keeps these in `custom` and acts on them. They differ between a node and its owner by
+# design.
 _TORCH_KEYS = frozenset({"call_id", "nested_region_config", "stream"})
 _TORCH_PREFIXES = ("_torchdynamo_", "_region_activation_memory_budget")
 
@@ -19,7 +23,10 @@ def users_labels(custom: Mapping[Any, Any] | None) -> dict[Any, Any]:
 
 
 def same(one: Any, other: Any, depth: int = 6) -> bool:
-    """Whether two live label values are surely equal. `==` is used on plain data only: it could run tensor code."""
+    """Whether two live label values are surely equal.
+
+    `==` is used on plain data only: it could run tensor code.
+    """
     if one is other:
         return True
     kind = type(one)
@@ -28,7 +35,9 @@ def same(one: Any, other: Any, depth: int = 6) -> bool:
     if kind is dict:
         return same([*one], [*other], depth - 1) and same([*one.values()], [*other.values()], depth)
     if kind is list or kind is tuple:
-        return len(one) == len(other) and all(same(a, b, depth - 1) for a, b in zip(one, other, strict=True))
+        return len(one) == len(other) and all(
+            same(a, b, depth - 1) for a, b in zip(one, other, strict=True)
+        )
     return kind in (str, int, float, bytes) and one == other
 
 
@@ -38,9 +47,11 @@ def expected_labels(
     written: Mapping[Any, Any] | None,
     kept: Collection[Any],
 ) -> dict[Any, Any]:
-    """The user's labels that a node should have: those of its owner, overridden by those that the backward wrote.
+    """The user's labels that a node should have: those of its owner, overridden by those that the
+    backward wrote.
 
-    `kept` has the keys of other labels that the node may keep, such as those set around the whole step.
+    `kept` has the keys of other labels that the node may keep, such as those set around the whole
+    step.
     """
     besides = {key: value for key, value in has.items() if key in kept} if has and kept else {}
     return users_labels({**besides, **(owners or {}), **(written or {})})

@@ -1,7 +1,7 @@
 """Turns any Python value into bounded JSON data, without running code that the value brings along.
 
-No `repr`, `str`, iterator or property of a user's class is called: any of them could raise, run tensor code
-or add a guard on a symbolic int.
+No `repr`, `str`, iterator or property of a user's class is called: any of them could raise, run
+tensor code or add a guard on a symbolic int.
 """
 
 from __future__ import annotations
@@ -29,8 +29,18 @@ CUT = "[cut]"
 
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque, set, frozenset)
 _NAMED = (type, types.FunctionType, types.BuiltinFunctionType)
-_PRINTABLE = frozenset({complex, range, decimal.Decimal, uuid.UUID, pathlib.PosixPath, pathlib.WindowsPath,
-                        datetime.date, datetime.timedelta})  # fmt: skip
+_PRINTABLE = frozenset(
+    {
+        complex,
+        range,
+        decimal.Decimal,
+        uuid.UUID,
+        pathlib.PosixPath,
+        pathlib.WindowsPath,
+        datetime.date,
+        datetime.timedelta,
+    }
+)
 
 
 def sanitize_text(text: str, limit: int = MAX_TEXT) -> str:
@@ -47,7 +57,10 @@ def sanitize_labels(labels: object) -> dict[str, Any]:
     """A snapshot of a `custom` dict, which PyTorch shares between nodes and changes later."""
     if type(labels) is dict and len(labels) <= MAX_ITEMS:
         for key, value in labels.items():
-            if not (_is_short_text(key) and ((type(value) is int and -1 <= value < 2**53) or _is_short_text(value))):
+            if not (
+                _is_short_text(key)
+                and ((type(value) is int and -1 <= value < 2**53) or _is_short_text(value))
+            ):
                 break
         else:
             return labels.copy()  # most labels are short texts and small integers
@@ -82,7 +95,13 @@ class _Sanitizer:
         if issubclass(kind, int):
             number = int.__int__(value)
             bits = number.bit_length()
-            return number if bits < 64 else str(number) if bits < 3000 else f"{CUT} an integer of {bits} bits"
+            return (
+                number
+                if bits < 64
+                else str(number)
+                if bits < 3000
+                else f"{CUT} an integer of {bits} bits"
+            )
         if issubclass(kind, float):
             real = float.__float__(value)
             return real if math.isfinite(real) else str(real)
@@ -109,13 +128,21 @@ class _Sanitizer:
             return self._mapping(dict.items(value), dict.__len__(value), depth)
         for base in _SEQUENCES:
             if issubclass(kind, base):
-                items = [self.sanitize(x, depth) for x in islice(base.__iter__(value), MAX_ITEMS) if self._left > 0]
+                items = [
+                    self.sanitize(x, depth)
+                    for x in islice(base.__iter__(value), MAX_ITEMS)
+                    if self._left > 0
+                ]
                 if base in (set, frozenset):
                     items.sort(key=repr)
                 more = base.__len__(value) - len(items)
                 return [*items, f"{CUT} {more} more items"] if more > 0 else items
         state = _stored_attributes(value, kind)
-        return {"": f"<{_name(kind)}>", **self._mapping(state, len(state), depth)} if state else f"<{_name(kind)}>"
+        return (
+            {"": f"<{_name(kind)}>", **self._mapping(state, len(state), depth)}
+            if state
+            else f"<{_name(kind)}>"
+        )
 
     def _mapping(self, pairs: Iterable[tuple[Any, Any]], size: int, depth: int) -> dict[str, Any]:
         result: dict[str, Any] = {}
@@ -134,17 +161,24 @@ class _Sanitizer:
 
 def _name(named: Any) -> str:
     is_class = issubclass(type(named), type)
-    return sanitize_text(type.__dict__["__qualname__"].__get__(named) if is_class else named.__qualname__)
+    return sanitize_text(
+        type.__dict__["__qualname__"].__get__(named) if is_class else named.__qualname__
+    )
 
 
 def _stored_attributes(value: object, kind: type) -> list[tuple[str, object]]:
-    """The public attributes that an object stores, read through the interpreter's own descriptors only."""
+    """The public attributes that an object stores, read through the interpreter's own descriptors
+    only.
+    """
     state: list[tuple[str, object]] = []
     if issubclass(kind, types.ModuleType):
         return state
     for base in type.__dict__["__mro__"].__get__(kind):
         for name, slot in type.__dict__["__dict__"].__get__(base).items():
-            if name == "__dict__" and type(slot) in (types.GetSetDescriptorType, types.MemberDescriptorType):
+            if name == "__dict__" and type(slot) in (
+                types.GetSetDescriptorType,
+                types.MemberDescriptorType,
+            ):
                 state += islice(dict.items(slot.__get__(value)), 2 * MAX_ITEMS)
             elif type(slot) is types.MemberDescriptorType:
                 try:
@@ -164,10 +198,22 @@ def _library_value(value: Any, kind: type) -> Any:
     if kind is torch.Tensor or kind is torch.nn.Parameter:
         with torch._C.DisableTorchFunction():  # a tracer's mode would count these reads as calls
             return f"<{_name(kind)} {value.dtype} {list(value.shape)}>"
-    if issubclass(kind, (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool, torch.nn.Module, torch.fx.Proxy)):
+    if issubclass(
+        kind,
+        (
+            torch.Tensor,
+            torch.SymInt,
+            torch.SymFloat,
+            torch.SymBool,
+            torch.nn.Module,
+            torch.fx.Proxy,
+        ),
+    ):
         return f"<{_name(kind)}>"
     if kind is torch.fx.Node:
         return sanitize_text(value.name)
-    if issubclass(kind, (torch.dtype, torch.device, torch.layout, torch.memory_format, torch._ops.OpOverload)):
+    if issubclass(
+        kind, (torch.dtype, torch.device, torch.layout, torch.memory_format, torch._ops.OpOverload)
+    ):
         return str(value)
     return None

@@ -16,13 +16,18 @@ def field_types() -> dict[str, Any]:
 
 
 def field_descriptions() -> dict[str, str]:
-    return {name: get_args(hint)[1] for name, hint in get_type_hints(Event, include_extras=True).items()}
+    return {
+        name: get_args(hint)[1] for name, hint in get_type_hints(Event, include_extras=True).items()
+    }
 
 
 def json_schema() -> dict[str, Any]:
     definitions = msgspec.json.schema(Event)["$defs"]
     properties = definitions.pop("Event")["properties"]
-    described = {name: {**properties[name], "description": text} for name, text in field_descriptions().items()}
+    described = {
+        name: {**properties[name], "description": text}
+        for name, text in field_descriptions().items()
+    }
     described["v"]["const"] = FORMAT_VERSION
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -31,7 +36,10 @@ def json_schema() -> dict[str, Any]:
         "required": list(ENVELOPE),
         "properties": described,
         "allOf": [
-            {"if": {"properties": {"event": {"const": kind.name}}}, "then": {"required": list(kind.required)}}
+            {
+                "if": {"properties": {"event": {"const": kind.name}}},
+                "then": {"required": list(kind.required)},
+            }
             for kind in KINDS.values()
             if kind.required
         ],

@@ -1,4 +1,7 @@
-"""What the span ids on a line promise. The recording keeps to it, and the OpenTelemetry exporter relies on it."""
+"""What the span ids on a line promise.
+
+The recording keeps to it, and the OpenTelemetry exporter relies on it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,6 @@
-"""Cuts out the events of each compile that missed a cache, and so made the entry that later runs are served."""
+"""Cuts out the events of each compile that missed a cache, and so made the entry that later runs
+are served.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +17,15 @@ from graphlog.logs.line_counts import LineCounts
 from graphlog.logs.model import Process
 from graphlog.logs.read_event import ReadEvent
 
-GraphPlace = tuple[str, int]  # a purpose, and how many later graphs of the compile have that purpose
+# A purpose, and how many later graphs of the compile have that purpose.
+GraphPlace = tuple[str, int]
 
 
 def records_passes(started: Event) -> bool:
-    return isinstance(artifacts := started["settings"].get("artifacts"), list) and "passes" in artifacts
+    return (
+        isinstance(artifacts := started["settings"].get("artifacts"), list)
+        and "passes" in artifacts
+    )
 
 
 class CompileSoFar:
@@ -38,7 +44,9 @@ class CompileSoFar:
             self._graphs[event["graph"]] = None
 
     def graph_places(self) -> dict[str, GraphPlace]:
-        """Ids differ from process to process, but the same graph has the same place, counted back from a lookup."""
+        """Ids differ from process to process, but the same graph has the same place, counted back
+        from a lookup.
+        """
         later: Counter[str] = Counter()
         places = {}
         for graph in reversed(self._graphs):
@@ -59,7 +67,8 @@ class Entry:
     phases: Counter[str] = field(default_factory=Counter)
     has_failed: bool = False
     _pending: list[Event] = field(default_factory=list)
-    _packed: list[bytes] = field(default_factory=list)  # compressed, since a run's entries are most of its log
+    # compressed, since a run's entries are most of its log.
+    _packed: list[bytes] = field(default_factory=list)
 
     def add(self, event: Event) -> None:
         self._pending.append(event)
@@ -84,13 +93,20 @@ class Entry:
     def awaits_backward(self) -> bool:
         """AOTAutograd stores a training graph only once Inductor has compiled its backward too.
 
-        With dynamic sizes, that happens straight after the forward, and there is no `backward` phase.
+        With dynamic sizes, that happens straight after the forward, and there is no `backward`
+        phase.
         """
-        return "partition" in self.phases and self.phases["inductor"] == 1 and "backward" not in self.phases
+        return (
+            "partition" in self.phases
+            and self.phases["inductor"] == 1
+            and "backward" not in self.phases
+        )
 
 
 def entries_in(events: Iterable[Event]) -> list[Entry]:
-    """The entries that were traced whole, by processes whose logs were neither filtered nor damaged."""
+    """The entries that were traced whole, by processes whose logs were neither filtered nor
+    damaged.
+    """
     processes: dict[Process, _Cutter] = {}
     cutters: list[_Cutter] = []  # a process id can be used again
     counts = LineCounts()
@@ -113,18 +129,25 @@ class _Cutter:
         self._is_reliable = not settings.get("events") and not settings.get("modules")
         self._has_passes = records_passes(started)
         self._compiles: dict[str | None, CompileSoFar] = defaultdict(CompileSoFar)
-        self._open: dict[str | None, list[tuple[Entry, int]]] = defaultdict(list)  # each with its depth in phases
+        # Each with its depth in phases.
+        self._open: dict[str | None, list[tuple[Entry, int]]] = defaultdict(list)
         self._backwards: dict[str | None, list[Event]] = {}  # the lazy ones that are being compiled
         self._closed: list[Entry] = []
         self._by_graph: dict[str, Entry] = {}  # the closed AOTAutograd entry that made each graph
 
     def whole_entries(self) -> list[Entry]:
-        return [e for e in self._closed if self._is_reliable and not e.has_failed and not e.awaits_backward]
+        return [
+            e
+            for e in self._closed
+            if self._is_reliable and not e.has_failed and not e.awaits_backward
+        ]
 
     def add(self, event: Event) -> None:
         name, compile_id = event["event"], event.get("compile_id")
         if event["artifact"] == "run":
-            self._is_reliable &= name == "run.finished" and not cast(ReadEvent, event)["missing_lines"]
+            self._is_reliable &= (
+                name == "run.finished" and not cast(ReadEvent, event)["missing_lines"]
+            )
             return
         if name == "compile.started":
             self._compiles.pop(compile_id, None)
@@ -137,13 +160,16 @@ class _Cutter:
             self._add_to_backward(event)
         elif not is_in_an_entry and (maker := self._by_graph.get(event.get("graph", ""))):
             maker.add(event)  # the graph was read again later
-        is_miss = name == "cache.missed" and event["reason"] == "miss"  # a bypassed compile stores nothing
+        # A bypassed compile stores nothing.
+        is_miss = name == "cache.missed" and event["reason"] == "miss"
         if is_miss and (event["cache"] == "aot_autograd" or compile.phases[-1:] == ["inductor"]):
             entry = Entry(event, compile.graph_places(), self._has_passes)
             self._open[compile_id].append((entry, len(compile.phases)))
 
     def _add_to_open_entries(self, event: Event, depth: int) -> None:
-        """An entry ends with the phase around its miss, or with the AOTAutograd phase that follows the miss."""
+        """An entry ends with the phase around its miss, or with the AOTAutograd phase that follows
+        the miss.
+        """
         open_entries = self._open[event.get("compile_id")]
         for entry, own_depth in list(open_entries):
             if depth >= own_depth:
@@ -156,7 +182,9 @@ class _Cutter:
                 open_entries.remove((entry, own_depth))
                 self._closed.append(entry)
                 if entry.miss["cache"] == "aot_autograd":
-                    self._by_graph |= dict.fromkeys(entry.graphs - entry.earlier_graphs.keys(), entry)
+                    self._by_graph |= dict.fromkeys(
+                        entry.graphs - entry.earlier_graphs.keys(), entry
+                    )
 
     def _add_to_backward(self, event: Event) -> None:
         compile_id = event.get("compile_id")
@@ -165,9 +193,14 @@ class _Cutter:
         if event["event"] != "phase.finished" or event["phase"] != "backward":
             return
         del self._backwards[compile_id]
-        # One compile can have several entries, as under DDP. Their backwards run in the reverse order.
+        # One compile can have several entries, as under DDP. Their backwards run in the reverse
+        # order.
         named = (self._by_graph.get(each.get("graph", "")) for each in events)
-        waiting = (e for e in reversed(self._closed) if e.miss.get("compile_id") == compile_id and e.awaits_backward)
+        waiting = (
+            e
+            for e in reversed(self._closed)
+            if e.miss.get("compile_id") == compile_id and e.awaits_backward
+        )
         if entry := next(filter(None, named), None) or next(waiting, None):
             for each in events:
                 entry.add(each)

@@ -1,4 +1,7 @@
-"""Fills in what a cache hit hides, from the compile that made the cache's entry. That is the code which really ran."""
+"""Fills in what a cache hit hides, from the compile that made the cache's entry.
+
+That is the code which really ran.
+"""
 
 from __future__ import annotations
 
@@ -18,11 +21,14 @@ from graphlog.logs.files import runs_beside
 from graphlog.logs.model import Process
 from graphlog.logs.read_event import AboutCacheHits, ReadEvent
 
-Read = Callable[[Path, str | None], Iterable[Event]]  # a file's own events; only lines with that text, if one is given
+# A file's own events; only lines with that text, if one is given.
+Read = Callable[[Path, str | None], Iterable[Event]]
 _Key = tuple[str, str | None]  # a cache and a key in it
 _HitId = tuple[Process, int, str | None, _Key]
 
-_USERS_TEXT = frozenset({"custom", "written", "leaked", "labelled", "overwritten", "text", "message"})
+_USERS_TEXT = frozenset(
+    {"custom", "written", "leaked", "labelled", "overwritten", "text", "message"}
+)
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -43,7 +49,8 @@ class CacheHits:
     """Reads nothing until it is asked about a hit."""
 
     def __init__(self, files: Sequence[Path], read: Read) -> None:
-        # By run, the compile ids that it has supplied. Whoever tells the user about them clears this.
+        # By run, the compile ids that it has supplied. Whoever tells the user about them clears
+        # this.
         self.untold: dict[str, dict[str, None]] = {}
         self._read = read
         self._entries = _Entries(files, read)
@@ -60,7 +67,9 @@ class CacheHits:
 
 
 class _Entries:
-    """Finds the compile that made a cache's entry: in the same run, or else in the newest run before it."""
+    """Finds the compile that made a cache's entry: in the same run, or else in the newest run
+    before it.
+    """
 
     def __init__(self, files: Sequence[Path], read: Read) -> None:
         self._files = tuple(files)
@@ -74,11 +83,19 @@ class _Entries:
 
     def find(self, hit: Event) -> Entry | None:
         for run in self._runs if "cache_key" in hit else ():
-            misses = [each for each in self._misses_in(run).get(_key(hit), ()) if _can_have_stored(each[0], hit)]
+            misses = [
+                each
+                for each in self._misses_in(run).get(_key(hit), ())
+                if _can_have_stored(each[0], hit)
+            ]
             # Ranks on different hosts have different caches, and a label is no part of a key.
-            misses.sort(key=lambda each: (each[0]["rank"] == hit["rank"], each[0]["ts"]), reverse=True)
+            misses.sort(
+                key=lambda each: (each[0]["rank"] == hit["rank"], each[0]["ts"]), reverse=True
+            )
             for miss, file in misses:
-                if entry := next((entry for entry in self._entries_in(file) if entry.miss == miss), None):
+                if entry := next(
+                    (entry for entry in self._entries_in(file) if entry.miss == miss), None
+                ):
                     return entry
         return None
 
@@ -106,7 +123,9 @@ class _Planner:
 
     @cached_property
     def _graph_ids(self) -> dict[Process, set[str]]:
-        """From a pass of its own, because a borrowed graph must not take an id that is used later on."""
+        """From a pass of its own, because a borrowed graph must not take an id that is used later
+        on.
+        """
         ids = defaultdict(set)
         for event in self._read(self._file, '"graph"'):
             if "graph" in event:
@@ -115,13 +134,16 @@ class _Planner:
 
     def plan(self) -> dict[_HitId, Replacement]:
         replacements: dict[_HitId, Replacement] = {}
-        loose: list[Event] = []  # hits outside Inductor, which may turn out to be steps of AOTAutograd's lookup
+        # Hits outside Inductor, which may turn out to be steps of AOTAutograd's lookup.
+        loose: list[Event] = []
         for event in self._read(self._file, None):
             compile = self._follow(event)
             if event["event"] not in ("cache.hit", "cache.missed"):
                 continue
             if event["cache"] == "aot_autograd":
-                replacements |= {_hit_id(hit): Replacement({"hit_within_lookup": True}) for hit in loose}
+                replacements |= {
+                    _hit_id(hit): Replacement({"hit_within_lookup": True}) for hit in loose
+                }
                 loose.clear()
             if event["event"] == "cache.missed":
                 continue
@@ -144,27 +166,47 @@ class _Planner:
     def _borrow(self, entry: Entry, hit: Event) -> Iterator[Event]:
         """The entry's events as the hit's process would have logged them."""
         new_ids = self._new_graph_ids(entry, hit)
-        own = {name: value for name, value in hit.items() if name in ("ts", "run", "rank", "pid", "compile_id")}
+        own = {
+            name: value
+            for name, value in hit.items()
+            if name in ("ts", "run", "rank", "pid", "compile_id")
+        }
         wants_passes = Process.of(hit) in self._records_passes
         for logged in entry.events():
             if logged["artifact"] == "passes" and not wants_passes:
                 continue
             logged.pop("compile_id", None)
-            event = cast(ReadEvent, {**_renamed(logged, new_ids), **own, "borrowed_from_run": logged["run"]})
+            event = cast(
+                ReadEvent, {**_renamed(logged, new_ids), **own, "borrowed_from_run": logged["run"]}
+            )
             self._follow(event)
             # The compile that made AOTAutograd's entry may itself have been served Inductor's.
             is_inductors_hit = event["event"] == "cache.hit" and event["cache"] == "fx_graph"
-            if is_inductors_hit and hit["cache"] == "aot_autograd" and (inner := self._entries.find(event)):
+            if (
+                is_inductors_hit
+                and hit["cache"] == "aot_autograd"
+                and (inner := self._entries.find(event))
+            ):
                 yield cast(Event, {**event, **_marks(inner)})
                 yield from self._borrow(inner, event)
             else:
                 yield event
 
     def _new_graph_ids(self, entry: Entry, hit: Event) -> dict[str, str]:
-        """Graphs from before the lookup become the hit's own. The others keep their ids, unless those are taken."""
+        """Graphs from before the lookup become the hit's own.
+
+        The others keep their ids, unless those are taken.
+        """
         process = Process.of(hit)
-        ours = {place: graph for graph, place in self._compiles[process, hit.get("compile_id")].graph_places().items()}
-        new_ids = {graph: ours[place] for graph, place in entry.earlier_graphs.items() if place in ours}
+        ours = {
+            place: graph
+            for graph, place in self._compiles[process, hit.get("compile_id")]
+            .graph_places()
+            .items()
+        }
+        new_ids = {
+            graph: ours[place] for graph, place in entry.earlier_graphs.items() if place in ours
+        }
         taken = self._graph_ids[process]
         for graph in sorted((entry.graphs | entry.earlier_graphs.keys()) - new_ids.keys()):
             new_ids[graph] = next(filter(lambda free: free not in taken, _ids_like(graph)))
@@ -186,7 +228,10 @@ def _renamed(value: Any, new_ids: dict[str, str]) -> Any:
     if not new_ids:
         return value
     if isinstance(value, dict):
-        return {name: each if name in _USERS_TEXT else _renamed(each, new_ids) for name, each in value.items()}
+        return {
+            name: each if name in _USERS_TEXT else _renamed(each, new_ids)
+            for name, each in value.items()
+        }
     if isinstance(value, list):
         return [_renamed(each, new_ids) for each in value]
     return new_ids.get(value, value) if isinstance(value, str) else value

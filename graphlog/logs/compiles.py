@@ -1,7 +1,9 @@
-"""Builds compiles from events, one at a time, so that the memory needed depends on the largest and not on the log.
+"""Builds compiles from events, one at a time, so that the memory needed depends on the largest and
+not on the log.
 
-A compile's events need not be together: its backward may be compiled lazily, and a make_fx graph may be repaired
-long after it was traced. `whole_compiles` and `find_compile` include those events. `stream_compiles` does not wait.
+A compile's events need not be together: its backward may be compiled lazily, and a make_fx graph
+may be repaired long after it was traced. `whole_compiles` and `find_compile` include those events.
+`stream_compiles` does not wait.
 """
 
 from __future__ import annotations
@@ -26,7 +28,10 @@ _CompileKey = tuple[str, int, int, str]  # the same, and a compile id
 
 
 def stream_compiles(events: Iterable[Event]) -> Iterator[Compile]:
-    """Needs only one pass. A lazily compiled backward comes as a further Compile with the same compile id."""
+    """Needs only one pass.
+
+    A lazily compiled backward comes as a further Compile with the same compile id.
+    """
     splitter = _Splitter()
     for event in events:
         if ended := splitter.add(event):
@@ -35,7 +40,8 @@ def stream_compiles(events: Iterable[Event]) -> Iterator[Compile]:
 
 
 def whole_compiles(log: Log) -> Iterator[Compile]:
-    """Every compile with its lazily compiled backward, and every trace outside torch.compile with its repairs.
+    """Every compile with its lazily compiled backward, and every trace outside torch.compile with
+    its repairs.
 
     Compiles of one process that share an id, as they can after torch.compiler.reset(), come as one.
     """
@@ -52,7 +58,11 @@ def find_compile(log: Log, process: Process, compile_id: str | None, graph: str)
     """
 
     def own_events(containing: str | None) -> Iterator[Event]:
-        return (e for e in log.events(containing) if e.get("compile_id") == compile_id and Process.of(e) == process)
+        return (
+            e
+            for e in log.events(containing)
+            if e.get("compile_id") == compile_id and Process.of(e) == process
+        )
 
     if compile_id:
         compiles = _assemble(own_events(f'"{compile_id}"'), Counter(), ())
@@ -64,10 +74,14 @@ def find_compile(log: Log, process: Process, compile_id: str | None, graph: str)
         return compile
     else:
         compiles = _assemble(own_events(None), Counter(), own_events('"meta.repaired"'))
-    return next((compile for compile in compiles if graph in compile.graphs), Compile(process, compile_id))
+    return next(
+        (compile for compile in compiles if graph in compile.graphs), Compile(process, compile_id)
+    )
 
 
-def _assemble(events: Iterable[Event], sizes: Counter[_CompileKey], repairs: Iterable[Event]) -> Iterator[Compile]:
+def _assemble(
+    events: Iterable[Event], sizes: Counter[_CompileKey], repairs: Iterable[Event]
+) -> Iterator[Compile]:
     """Yields a compile once it has as many events as `sizes` gives, or else at the end."""
     by_graph: dict[tuple[Process, str], list[Event]] = {}
     for event in repairs:
@@ -85,7 +99,9 @@ def _assemble(events: Iterable[Event], sizes: Counter[_CompileKey], repairs: Ite
     for event in events:
         if "compile_id" in event:
             key = (event["run"], event["rank"], event["pid"], event["compile_id"])
-            (compiles.get(key) or compiles.setdefault(key, Compile(Process.of(event), key[3]))).add(event)
+            (compiles.get(key) or compiles.setdefault(key, Compile(Process.of(event), key[3]))).add(
+                event
+            )
             sizes[key] -= 1
             if not sizes[key]:
                 yield compiles.pop(key)
@@ -93,11 +109,15 @@ def _assemble(events: Iterable[Event], sizes: Counter[_CompileKey], repairs: Ite
             yield from map(repaired, traces.add(event))
     yield from compiles.values()
     yield from map(repaired, traces.current.values())
-    yield from stream_compiles(event for rest in by_graph.values() for event in rest)  # an excerpt may lack the trace
+    # An excerpt may lack the trace.
+    yield from stream_compiles(event for rest in by_graph.values() for event in rest)
 
 
 class _Splitter:
-    """Finds where one compile ends and the next begins. Processes may be interleaved, if each is in order."""
+    """Finds where one compile ends and the next begins.
+
+    Processes may be interleaved, if each is in order.
+    """
 
     def __init__(self) -> None:
         self.current: dict[_ProcessKey, Compile] = {}
@@ -108,12 +128,19 @@ class _Splitter:
         name = event["event"]
         key = (event["run"], event["rank"], event["pid"])
         compile, ended = self.current.get(key), []
-        if compile and (name == "run.started" or (not self._open_spans[key] and _begins_another(compile, event))):
+        if compile and (
+            name == "run.started" or (not self._open_spans[key] and _begins_another(compile, event))
+        ):
             ended.append(compile)
             compile = None
         if compile is None:
-            if name == "run.started":  # a killed process never logs run.finished, so its last compile would stay
-                idle = [k for k, other in self.current.items() if other.compile_id and not self._open_spans[k]]
+            # A killed process never logs run.finished, so its last compile would stay.
+            if name == "run.started":
+                idle = [
+                    k
+                    for k, other in self.current.items()
+                    if other.compile_id and not self._open_spans[k]
+                ]
                 ended += [self.current.pop(k) for k in idle if k != key]
             compile = self.current[key] = Compile(Process(*key), event.get("compile_id"))
             self._open_spans[key] = 0
@@ -132,5 +159,7 @@ def _begins_another(compile: Compile, event: Event) -> bool:
     has_other_id = event.get("compile_id") != compile.compile_id
     if _SPAN_EDGES.get(name) == 1:
         is_compiled_autograd = (compile.compile_id or "").startswith("!")
-        return has_other_id or not (is_compiled_autograd or event.get("parent_graph") in compile.graphs)
+        return has_other_id or not (
+            is_compiled_autograd or event.get("parent_graph") in compile.graphs
+        )
     return "node" in event and has_other_id

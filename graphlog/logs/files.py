@@ -18,7 +18,13 @@ MAX_LINE_BYTES = 16 * 2**20
 MAX_FOLDER_DEPTH = 5
 _BLOCK = 2**16  # larger ones are slower: malloc maps fresh pages for each
 _SUFFIXES = (".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz")
-_NOT_READ = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ\x00": "xz", b"BZh": "bz2", b"PK\x03\x04": "zip"}  # by first bytes
+# By first bytes.
+_NOT_READ = {
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\xfd7zXZ\x00": "xz",
+    b"BZh": "bz2",
+    b"PK\x03\x04": "zip",
+}
 _RUN = re.compile(rb'"run": ?"([^"]*)"')
 _TIME = re.compile(rb'"ts": ?(\d{1,20})')
 
@@ -40,7 +46,9 @@ def blocks(path: Path, advance: Callable[[int], None] | None = None) -> Iterator
     try:
         with open(path, "rb") as file:
             _refuse_other_compression(path, file.peek(6))
-            stream: IO[bytes] | gzip.GzipFile = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            stream: IO[bytes] | gzip.GzipFile = (
+                gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            )
             rest, position = bytearray(), 0
             try:
                 for data in _as_utf8(stream):
@@ -50,7 +58,8 @@ def blocks(path: Path, advance: Callable[[int], None] | None = None) -> Iterator
                     end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
                     if len(rest) + (0 if end else len(data)) > MAX_LINE_BYTES:
                         raise GraphlogError(
-                            f"{path} is no graphlog log: a line is over {MAX_LINE_BYTES // 2**20} MiB long"
+                            f"{path} is no graphlog log: a line is over "
+                            f"{MAX_LINE_BYTES // 2**20} MiB long"
                         )
                     if end:
                         yield b"".join((rest, memoryview(data)[:end]))  # one copy, not two
@@ -67,7 +76,9 @@ def blocks(path: Path, advance: Callable[[int], None] | None = None) -> Iterator
 def _refuse_other_compression(path: Path, start: bytes) -> None:
     for magic, name in _NOT_READ.items():
         if start.startswith(magic):
-            raise Unreadable(path, f"it is compressed with {name}, and is not text or gzip; decompress it first")
+            raise Unreadable(
+                path, f"it is compressed with {name}, and is not text or gzip; decompress it first"
+            )
 
 
 def _as_utf8(stream: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:
@@ -88,13 +99,19 @@ class EmptyRun(NamedTuple):
     earlier: Path | None  # the folder of the newest run that did leave one
 
     def __str__(self) -> str:
-        cause = f"the latest run in {self.folder}, {self.run}, has no log: it recorded nothing, or was deleted"
+        cause = (
+            f"the latest run in {self.folder}, {self.run}, has no log: it recorded nothing, "
+            "or was deleted"
+        )
         earlier = f", or name the earlier run: {self.earlier}" if self.earlier else ""
         return f"{cause}. See what it printed and record it again{earlier}"
 
 
 def empty_latest_run(path: Path) -> EmptyRun | None:
-    """`path` is a folder of runs or its `latest`. Recording points `latest` at a run before the run has any file."""
+    """`path` is a folder of runs or its `latest`.
+
+    Recording points `latest` at a run before the run has any file.
+    """
     link = path if path.name == "latest" else path / "latest"
     if not os.path.islink(link) or any(_logs_under(link)):
         return None
@@ -106,7 +123,9 @@ def runs_beside(files: Sequence[Path]) -> list[tuple[Path, ...]]:
     """The other logs in the folders of runs that hold `files`, by run and the newest first."""
     own = {Path(os.path.realpath(file)) for file in files if file.is_file()}
     one_per_folder = {file.parent: file for file in own}.values()
-    folders_of_runs = {file.parent.parent for file in one_per_folder if _is_in_a_folder_of_runs(file)}
+    folders_of_runs = {
+        file.parent.parent for file in one_per_folder if _is_in_a_folder_of_runs(file)
+    }
     runs: dict[str, list[Path]] = {}
     for folder in sorted(folders_of_runs):
         for file in _logs_under(folder, depth=1):
@@ -118,7 +137,9 @@ def runs_beside(files: Sequence[Path]) -> list[tuple[Path, ...]]:
 def _is_in_a_folder_of_runs(file: Path) -> bool:
     """A log that was saved elsewhere must not make us search whatever lies around it."""
     run = _RUN.search(_first_line(file))
-    return os.path.islink(file.parent.parent / "latest") or bool(run and run[1] == os.fsencode(file.parent.name))
+    return os.path.islink(file.parent.parent / "latest") or bool(
+        run and run[1] == os.fsencode(file.parent.name)
+    )
 
 
 def start_time(file: Path) -> int:
@@ -142,25 +163,40 @@ def find_files(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
 
 
 def _one_run_in(folder: Path) -> list[Path]:
-    """The folder's own files or else its newest run's, with that run's files from other hosts' folders."""
+    """The folder's own files or else its newest run's, with that run's files from other hosts'
+    folders.
+    """
     by_first_line: dict[bytes, Path] = {}
     for file in _logs_under(folder):
         key = _first_line(file) or os.fsencode(file)
-        same = by_first_line.setdefault(key, file)  # a file may be there twice, or beside its own .gz
-        if file.suffix != ".gz" and (same.suffix == ".gz" or file.stat().st_size > same.stat().st_size):
+        # A file may be there twice, or beside its own .gz.
+        same = by_first_line.setdefault(key, file)
+        if file.suffix != ".gz" and (
+            same.suffix == ".gz" or file.stat().st_size > same.stat().st_size
+        ):
             by_first_line[key] = file
     if not by_first_line:
-        raise GraphlogError(f"no .jsonl log in {folder}; record one with GRAPHLOG=annotation or `graphlog run`")
-    runs = {file: (match[1] if (match := _RUN.search(line)) else None) for line, file in by_first_line.items()}
+        raise GraphlogError(
+            f"no .jsonl log in {folder}; record one with GRAPHLOG=annotation or `graphlog run`"
+        )
+    runs = {
+        file: (match[1] if (match := _RUN.search(line)) else None)
+        for line, file in by_first_line.items()
+    }
     latest = Path(os.path.realpath(folder / "latest"))
     chosen = [file for file in runs if Path(os.path.realpath(file.parent)) == latest]
     chosen = chosen or [file for file in runs if file.parent == folder]
     if not chosen:
         newest = by_first_line[max(by_first_line, key=_time_in)]
         # A file without a line belongs to the run in whose folder it lies.
-        chosen = [newest, *(file for file, run in runs.items() if run is None and file.parent == newest.parent)]
+        chosen = [
+            newest,
+            *(file for file, run in runs.items() if run is None and file.parent == newest.parent),
+        ]
     wanted = {runs[file] for file in chosen} - {None}
-    return sorted({*chosen, *(file for file, run in runs.items() if run in wanted)}, key=_natural_order)
+    return sorted(
+        {*chosen, *(file for file, run in runs.items() if run in wanted)}, key=_natural_order
+    )
 
 
 def _logs_under(folder: Path, depth: int = MAX_FOLDER_DEPTH) -> Iterator[Path]:
@@ -168,12 +204,19 @@ def _logs_under(folder: Path, depth: int = MAX_FOLDER_DEPTH) -> Iterator[Path]:
         deep = len(Path(parent).relative_to(folder).parts) >= depth
         children[:] = [] if deep else sorted(name for name in children if not name.startswith("."))
         for name in sorted(names):
-            if name.lower().endswith(_SUFFIXES) and not name.startswith("._") and Path(parent, name).is_file():
+            if (
+                name.lower().endswith(_SUFFIXES)
+                and not name.startswith("._")
+                and Path(parent, name).is_file()
+            ):
                 yield Path(parent, name)
 
 
 def is_named_like_a_log(file: Path) -> bool:
-    """Whether graphlog itself would have given a file this name. A run's folder may hold the user's files too."""
+    """Whether graphlog itself would have given a file this name.
+
+    A run's folder may hold the user's files too.
+    """
     return re.match(r"rank\d", file.name) is not None
 
 
@@ -191,4 +234,7 @@ def _first_line(file: Path) -> bytes:
 
 
 def _natural_order(file: Path) -> list[str]:
-    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", f"{file.name}/{file}")]
+    return [
+        part.zfill(12) if part.isdigit() else part
+        for part in re.split(r"(\d+)", f"{file.name}/{file}")
+    ]

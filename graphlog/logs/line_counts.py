@@ -1,4 +1,6 @@
-"""Compares the lines that were read with the counts in each process's last line, which shows any that are missing."""
+"""Compares the lines that were read with the counts in each process's last line, which shows any
+that are missing.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +12,9 @@ from graphlog.format.events import KINDS, Event
 from graphlog.logs.read_event import ReadEvent
 
 # No judgement rests on the other artifacts, or on a user's own events.
-_NEEDED = frozenset(kind.name for kind in KINDS.values() if kind.artifact in ("run", "annotation", "passes"))
+_NEEDED = frozenset(
+    kind.name for kind in KINDS.values() if kind.artifact in ("run", "annotation", "passes")
+)
 _name = itemgetter("event")
 _process_and_name = itemgetter("run", "rank", "pid", "event")
 
@@ -25,7 +29,9 @@ class LineCounts:
             return batch
         counted = 0
         if "run.finished" in map(_name, batch):
-            for place in [place for place, event in enumerate(batch) if event["event"] == "run.finished"]:
+            for place in [
+                place for place, event in enumerate(batch) if event["event"] == "run.finished"
+            ]:
                 self._read.update(map(_process_and_name, batch[counted:place]))
                 counted = place + 1
                 self._compare(cast(ReadEvent, batch[place]))
@@ -35,5 +41,9 @@ class LineCounts:
     def _compare(self, finished: ReadEvent) -> None:
         process = finished["run"], finished["rank"], finished["pid"]
         read = {name: self._read.pop((*process, name), 0) for name in _NEEDED}
-        missing = sum(max(0, count - read[name]) for name, count in finished["counts"].items() if name in _NEEDED)
+        missing = sum(
+            max(0, count - read[name])
+            for name, count in finished["counts"].items()
+            if name in _NEEDED
+        )
         finished["missing_lines"] = missing

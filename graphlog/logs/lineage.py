@@ -1,4 +1,6 @@
-"""Follows a node from graph to graph: back to the node that was first traced, and on to its kernels."""
+"""Follows a node from graph to graph: back to the node that was first traced, and on to its
+kernels.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +10,15 @@ from graphlog.logs.reader import Log
 
 
 def creation_by_pass(node: Node) -> Event | None:
-    return next((event for event in node.changes if event["event"] in ("node.added", "node.copied")), None)
+    return next(
+        (event for event in node.changes if event["event"] in ("node.added", "node.copied")), None
+    )
 
 
 def kernels(node: Node) -> list[str]:
-    return list(dict.fromkeys(event["kernel"] for event in node.changes if event["event"] == "node.lowered"))
+    return list(
+        dict.fromkeys(event["kernel"] for event in node.changes if event["event"] == "node.lowered")
+    )
 
 
 def ancestors(node: Node, limit: int = 12) -> list[Node]:
@@ -30,10 +36,16 @@ def descendants(node: Node, limit: int = 200) -> list[Node]:
     for each in queue:
         successors = compile.successors.get(each, [])
         final = each.final
-        if (into := final.get("into")) and (replacement := compile.node(into.get("graph"), into.get("node"))):
+        if (into := final.get("into")) and (
+            replacement := compile.node(into.get("graph"), into.get("node"))
+        ):
             # A no-op is replaced with its own input, which does none of its work.
             is_new = (creation_by_pass(replacement) or {}).get("pass") == final["pass"]
-            successors = [*successors, replacement] if is_new or final["event"] == "node.merged" else successors
+            successors = (
+                [*successors, replacement]
+                if is_new or final["event"] == "node.merged"
+                else successors
+            )
         for successor in successors:
             if successor not in found and len(found) <= limit:
                 found.add(successor)
@@ -42,15 +54,22 @@ def descendants(node: Node, limit: int = 200) -> list[Node]:
 
 
 def connected_graphs(log: Log, process: Process, graph: str) -> set[str]:
-    """`graph` and the graphs that its nodes came from or went to. Empty if the process recorded no passes."""
+    """`graph` and the graphs that its nodes came from or went to.
+
+    Empty if the process recorded no passes.
+    """
     if not any(Process.of(event) == process for event in log.events(containing='"stage.reached"')):
         return set()
     links: dict[str, set[str]] = {}
-    for rows in log.rows("graph", "origin_graph", "from_graph", "parent_graph", "joint", "replaced"):
+    for rows in log.rows(
+        "graph", "origin_graph", "from_graph", "parent_graph", "joint", "replaced"
+    ):
         for row in rows:
             if row.graph and (row.run, row.rank, row.pid) == process:
                 replaced = [other.get("graph") for other in row.replaced or ()]
-                for other in filter(None, (row.origin_graph, row.from_graph, row.parent_graph, row.joint, *replaced)):
+                for other in filter(
+                    None, (row.origin_graph, row.from_graph, row.parent_graph, row.joint, *replaced)
+                ):
                     links.setdefault(row.graph, set()).add(other)
                     links.setdefault(other, set()).add(row.graph)
     found, queue = {graph}, [graph]

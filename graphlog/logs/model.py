@@ -31,16 +31,27 @@ class Process(NamedTuple):
 class Node:
     """Everything that the log says about one node. In an excerpt, any part can be missing."""
 
-    __slots__ = ("_is_latest_final", "_latest", "changes", "created", "graph", "name", "others", "verdict")
+    __slots__ = (
+        "_is_latest_final",
+        "_latest",
+        "changes",
+        "created",
+        "graph",
+        "name",
+        "others",
+        "verdict",
+    )
 
     def __init__(self, name: str, graph: Graph) -> None:
-        self.name = name  # the one that it has once Dynamo or the user is done with it, before any watched pass
+        # The one that it has once Dynamo or the user is done with it, before any watched pass.
+        self.name = name
         self.graph = graph
         self.created: Event | None = None
         self.verdict: Event | None = None  # of the last copy step that saw it
         self.others: tuple[Event, ...] = ()  # its other events of the `annotation` artifact
         self.changes: tuple[Event, ...] = ()  # its events of the `passes` artifact, in order
-        self._latest: Event | None = None  # the node after the last repair, or when its graph was last read again
+        # The node after the last repair, or when its graph was last read again.
+        self._latest: Event | None = None
         self._is_latest_final = False  # no watched pass has logged it since
 
     def add_late_event(self, event: Event) -> None:
@@ -51,9 +62,17 @@ class Node:
         inferred = [name for name in known.get("inferred_fields", ()) if name in _INFERRED]
         inferred = [name for name in inferred if _INFERRED[name][1] not in event]
         if inferred:
-            place = {key: value for name in inferred for key, value in known.items() if key in _INFERRED[name]}
+            place = {
+                key: value
+                for name in inferred
+                for key, value in known.items()
+                if key in _INFERRED[name]
+            }
             event = cast(Event, {**place, **event, "inferred_fields": inferred})
-        self._latest, self._is_latest_final = event, not self.changes or self.changes[-1]["event"] == "meta.changed"
+        self._latest, self._is_latest_final = (
+            event,
+            not self.changes or self.changes[-1]["event"] == "meta.changed",
+        )
 
     def add_change(self, event: Event) -> None:
         self.changes += (event,)
@@ -73,24 +92,33 @@ class Node:
 
     @property
     def traced(self) -> Event:
-        """The node after tracing, the copy step, repair, and whatever was found when its graph was read again.
+        """The node after tracing, the copy step, repair, and whatever was found when its graph was
+        read again.
 
-        It has the node's `role` and true `owner`, where it has any. For a node that a watched pass made, it is the
-        node's first event.
+        It has the node's `role` and true `owner`, where it has any. For a node that a watched pass
+        made, it is the node's first event.
         """
         return self._latest or self.verdict or self.created or (self.others or self.changes)[0]
 
     @property
     def final(self) -> Event:
-        """The node after every pass. Where it lacks a module or line, graphlog's own stand in: see `has`."""
+        """The node after every pass.
+
+        Where it lacks a module or line, graphlog's own stand in: see `has`.
+        """
         return self.changes[-1] if self.changes and not self._is_latest_final else self.traced
 
     @property
     def has(self) -> Place:
         """The labels, module and line that are really in the node's `meta` in the end."""
         last = self.traced if self.final["event"] == "node.erased" else self.final
-        inferred = [key for name in last.get("inferred_fields", ()) for key in _INFERRED.get(name, ())]
-        return cast(Place, {key: value for key, value in last.items() if key in _PLACE and key not in inferred})
+        inferred = [
+            key for name in last.get("inferred_fields", ()) for key in _INFERRED.get(name, ())
+        ]
+        return cast(
+            Place,
+            {key: value for key, value in last.items() if key in _PLACE and key not in inferred},
+        )
 
     @property
     def inputs(self) -> list[Node]:
@@ -112,7 +140,10 @@ class Node:
 
     @property
     def is_dead(self) -> bool:
-        return bool((self.verdict and self.verdict.get("dead")) or (self.others and self.other("node.removed")))
+        return bool(
+            (self.verdict and self.verdict.get("dead"))
+            or (self.others and self.other("node.removed"))
+        )
 
     @property
     def is_tagged_backward(self) -> bool:
@@ -121,14 +152,22 @@ class Node:
 
     @property
     def is_backward(self) -> bool:
-        """Whether it runs in the step's backward. A gradient that the forward itself asks for does not."""
-        return self.traced.get("role") in ("backward", "accumulation", "recompute") or self.is_tagged_backward
+        """Whether it runs in the step's backward.
+
+        A gradient that the forward itself asks for does not.
+        """
+        return (
+            self.traced.get("role") in ("backward", "accumulation", "recompute")
+            or self.is_tagged_backward
+        )
 
     @property
     def donor(self) -> Node | None:
         """The forward node from which the copy step copied to this one."""
         copy = self.verdict
-        return self.graph.compile.from_node(copy) if copy and copy["event"] == "meta.copied" else None
+        return (
+            self.graph.compile.from_node(copy) if copy and copy["event"] == "meta.copied" else None
+        )
 
     @property
     def parents(self) -> list[Node]:
@@ -137,7 +176,9 @@ class Node:
         named = [(created.get("origin_graph"), created.get("origin_node"))]
         for event in self.changes:
             if "replaced" in event:
-                named = [(other.get("graph"), other.get("node")) for other in event["replaced"]] + named
+                named = [
+                    (other.get("graph"), other.get("node")) for other in event["replaced"]
+                ] + named
             elif event["event"] == "node.copied":
                 named.append((event["from_graph"], event["from_node"]))
         found = (self.graph.compile.node(*name) for name in named)
@@ -153,11 +194,14 @@ class Graph:
     nodes: dict[str, Node] = field(default_factory=dict)
     started: Event | None = None
     finished: Event | None = None
-    root: str | None = None  # the joint or make_fx graph that holds it in the end; its own id for such a graph
+    # The joint or make_fx graph that holds it in the end; its own id for such a graph.
+    root: str | None = None
     path: str = ""  # its path within that graph's module
     leaks: list[Event] = field(default_factory=list)
-    renamed: dict[str, Node] = field(default_factory=dict)  # by their new names; `nodes` keeps the first names
-    was_reread: bool = False  # so the log has what it ends up with, and not only what it was traced with
+    # By their new names; `nodes` keeps the first names.
+    renamed: dict[str, Node] = field(default_factory=dict)
+    # So the log has what it ends up with, and not only what it was traced with.
+    was_reread: bool = False
 
     def node(self, name: str) -> Node | None:
         return self.nodes.get(name) or self.renamed.get(name)
@@ -179,20 +223,33 @@ class Graph:
     def has_modules(self) -> bool:
         """Whether PyTorch gave any node a module. Plain make_fx does not."""
         created = (node.created for node in self.nodes.values() if node.created)
-        return any("module_class" in event and "module" not in event.get("inferred_fields", ()) for event in created)
+        return any(
+            "module_class" in event and "module" not in event.get("inferred_fields", ())
+            for event in created
+        )
 
     @cached_property
     def was_relabelled(self) -> bool:
-        """Whether the user's code or repair has written to its backward nodes, as a copy step does."""
-        return any("role" in n.traced and (n.was_relabelled or n.other("meta.repaired")) for n in self.nodes.values())
+        """Whether the user's code or repair has written to its backward nodes, as a copy
+        step does.
+        """
+        return any(
+            "role" in n.traced and (n.was_relabelled or n.other("meta.repaired"))
+            for n in self.nodes.values()
+        )
 
     @cached_property
     def possible_donors(self) -> dict[int, list[Node]]:
-        """By seq_nr, the nodes that the copy step treated as forward nodes. If none ran, the real forward nodes."""
+        """By seq_nr, the nodes that the copy step treated as forward nodes.
+
+        If none ran, the real forward nodes.
+        """
         nodes: dict[int, list[Node]] = {}
         for node in self.nodes.values():
             event = node.verdict or node.traced
-            if "seq_nr" in event and not (node.is_tagged_backward if node.verdict else "role" in event):
+            if "seq_nr" in event and not (
+                node.is_tagged_backward if node.verdict else "role" in event
+            ):
                 nodes.setdefault(event["seq_nr"], []).append(node)
         return nodes
 
@@ -207,7 +264,8 @@ class Compile:
     process: Process
     compile_id: str | None = None
     graphs: dict[str, Graph] = field(default_factory=dict)
-    context: list[Event] = field(default_factory=list)  # the declared events that are not about a node
+    # The declared events that are not about a node.
+    context: list[Event] = field(default_factory=list)
     sources: dict[tuple[str, int], str] = field(default_factory=dict)  # the text of source lines
 
     def add(self, event: Event) -> None:
@@ -215,7 +273,9 @@ class Compile:
         if name not in KINDS:
             return
         if "node" in event and "graph" in event:
-            self._add_to_node(self.graphs.get(event["graph"]) or self._new_graph(event), name, event)
+            self._add_to_node(
+                self.graphs.get(event["graph"]) or self._new_graph(event), name, event
+            )
         elif name == "source.seen":
             self.sources[event["file"], event["line"]] = event["text"]
         elif event["artifact"] != "grad_fn" and name != "torch.log":
@@ -225,7 +285,9 @@ class Compile:
 
     def _add_to_node(self, graph: Graph, name: str, event: Event) -> None:
         node = graph.nodes.get(event["node"])
-        if name in ("meta.changed", "node.updated") and (earlier := graph.node(event.get("old_name", ""))):
+        if name in ("meta.changed", "node.updated") and (
+            earlier := graph.node(event.get("old_name", ""))
+        ):
             node = graph.renamed[event["node"]] = earlier
             node.name = event["node"] if name == "node.updated" else node.name
         elif graph.renamed and name not in _CREATED:
@@ -267,7 +329,9 @@ class Compile:
                     self.graphs[subgraph].root, self.graphs[subgraph].path = graph.id, path
 
     def _new_graph(self, event: Event) -> Graph:
-        self.graphs[event["graph"]] = Graph(self, event["graph"], event.get("purpose", ""), event.get("compile_id"))
+        self.graphs[event["graph"]] = Graph(
+            self, event["graph"], event.get("purpose", ""), event.get("compile_id")
+        )
         return self.graphs[event["graph"]]
 
     def events(self, name: str) -> list[Event]:
@@ -285,13 +349,20 @@ class Compile:
         return self.node(event.get("from_graph", event.get("graph")), event.get("from_node"))
 
     def possible_donors(self, root: str, seq_nr: int) -> list[Node]:
-        """The nodes of a joint graph and its subgraphs that could be the donor for `seq_nr`, in PyTorch's order."""
-        graphs = sorted((graph for graph in self.graphs.values() if graph.root == root), key=lambda g: g.id != root)
+        """The nodes of a joint graph and its subgraphs that could be the donor for `seq_nr`, in
+        PyTorch's order.
+        """
+        graphs = sorted(
+            (graph for graph in self.graphs.values() if graph.root == root),
+            key=lambda g: g.id != root,
+        )
         return [node for graph in graphs for node in graph.possible_donors.get(seq_nr, ())]
 
     @cached_property
     def has_passes(self) -> bool:
-        return any(event["artifact"] == "passes" for event in self.context) or any(n.changes for n in self.nodes())
+        return any(event["artifact"] == "passes" for event in self.context) or any(
+            n.changes for n in self.nodes()
+        )
 
     @cached_property
     def copy_targets(self) -> dict[Node, list[Node]]:

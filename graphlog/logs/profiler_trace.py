@@ -1,4 +1,6 @@
-"""Reads the Chrome trace that torch.profiler exports: each thread's tree of ranges, and the GPU work they launch."""
+"""Reads the Chrome trace that torch.profiler exports: each thread's tree of ranges, and the GPU
+work they launch.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +26,8 @@ _SUFFIXES = (".json", ".json.gz")
 _GPU_WORK = frozenset({"kernel", "gpu_memcpy", "gpu_memset"})
 _LAUNCHES = frozenset({"cuda_runtime", "cuda_driver"})
 _RANGES = frozenset({"cpu_op", "user_annotation"})
-_exports: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()  # a profiler exports its trace only once
+# A profiler exports its trace only once.
+_exports: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
 
 
 class _Arguments(msgspec.Struct, gc=False, frozen=True):
@@ -58,7 +61,9 @@ class Range(msgspec.Struct, gc=False, eq=False):
 
     @property
     def is_launch(self) -> bool:
-        """Whether it is a call of the CUDA or ROCm API. Its children are the GPU work that it started."""
+        """Whether it is a call of the CUDA or ROCm API. Its children are the GPU work that it
+        started.
+        """
         return self.cat in _LAUNCHES
 
     def gpu_work(self) -> Iterator[Range]:
@@ -85,9 +90,11 @@ class Trace:
     path: Path
     rank: int | None  # None if the process had no process group
     epoch: float  # what to add to a range's time to get microseconds since the epoch
-    threads: list[list[Range]] = field(default_factory=list)  # the outermost ranges of each, in order
+    # The outermost ranges of each, in order.
+    threads: list[list[Range]] = field(default_factory=list)
     gpu_work: list[Range] = field(default_factory=list)
-    unlaunched: list[Range] = field(default_factory=list)  # GPU work whose launch is not in the trace
+    # GPU work whose launch is not in the trace.
+    unlaunched: list[Range] = field(default_factory=list)
 
     @property
     def device(self) -> str:
@@ -98,10 +105,18 @@ def find_traces(path: str | os.PathLike[str]) -> list[Path]:
     """The file itself, or the traces in a folder."""
     if not os.path.isdir(path):
         return [Path(path)]
-    files = {file for file in Path(path).iterdir() if file.name.lower().endswith(_SUFFIXES) and file.name[0] != "."}
-    files -= {file.with_name(file.name + ".gz") for file in files}  # a trace may lie beside its own .gz
+    files = {
+        file
+        for file in Path(path).iterdir()
+        if file.name.lower().endswith(_SUFFIXES) and file.name[0] != "."
+    }
+    # A trace may lie beside its own .gz.
+    files -= {file.with_name(file.name + ".gz") for file in files}
     if not files:
-        raise GraphlogError(f"no .json or .json.gz trace in {path}; write one with the profiler's export_chrome_trace")
+        raise GraphlogError(
+            f"no .json or .json.gz trace in {path}; write one with the profiler's "
+            "export_chrome_trace"
+        )
     return sorted(files)
 
 
@@ -112,7 +127,9 @@ def exported(trace: Any) -> Iterator[Path]:
         yield Path(trace).expanduser()
         return
     if not hasattr(trace, "export_chrome_trace"):
-        raise GraphlogError(f"a trace must be a torch.profiler.profile or a path, not {type(trace).__name__}")
+        raise GraphlogError(
+            f"a trace must be a torch.profiler.profile or a path, not {type(trace).__name__}"
+        )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "profiler.json")
         if trace not in _exports:
@@ -120,8 +137,12 @@ def exported(trace: Any) -> Iterator[Path]:
                 trace.export_chrome_trace(str(path))
                 _exports[trace] = gzip.compress(path.read_bytes(), 1)
             except (AssertionError, AttributeError, OSError, RuntimeError) as error:
-                advice = "It must have finished. If its trace has already been exported, pass that file"
-                raise GraphlogError(f"cannot take the trace from the profiler: {error}. {advice}.") from None
+                advice = (
+                    "It must have finished. If its trace has already been exported, pass that file"
+                )
+                raise GraphlogError(
+                    f"cannot take the trace from the profiler: {error}. {advice}."
+                ) from None
         path.write_bytes(_exports[trace])
         yield path
 
@@ -135,11 +156,15 @@ def read_bytes(path: Path) -> bytes:
             while len(data) <= MAX_TRACE_BYTES and (block := stream.read(2**24)):
                 data += block
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise GraphlogError(f"cannot read {path}: the compressed data is damaged ({error})") from None
+        raise GraphlogError(
+            f"cannot read {path}: the compressed data is damaged ({error})"
+        ) from None
     except OSError as error:
         raise GraphlogError(f"cannot read {path}: {error.strerror or error}") from None
     if len(data) > MAX_TRACE_BYTES:
-        raise GraphlogError(f"{path} holds over {MAX_TRACE_BYTES // 2**30} GiB of JSON; profile fewer steps")
+        raise GraphlogError(
+            f"{path} holds over {MAX_TRACE_BYTES // 2**30} GiB of JSON; profile fewer steps"
+        )
     return bytes(data).removeprefix(codecs.BOM_UTF8)
 
 
@@ -150,7 +175,8 @@ def read_trace(path: Path) -> Trace:
     threads: dict[tuple[int | str, int | str], list[Range]] = defaultdict(list)
     for index, event in enumerate(content.trace_events):
         event.index, event.children = index, ()
-        if event.ph != "X" or event.dur < 0:  # a range that was still open at the end has a negative duration
+        # A range that was still open at the end has a negative duration.
+        if event.ph != "X" or event.dur < 0:
             continue
         if event.cat in _GPU_WORK:
             trace.gpu_work.append(event)
@@ -158,7 +184,9 @@ def read_trace(path: Path) -> Trace:
             threads[event.pid, event.tid].append(event)
     trace.threads = [_nest(ranges) for ranges in threads.values()]
     if trace.gpu_work:
-        trace.unlaunched = _attach(trace.gpu_work, [each for ranges in threads.values() for each in ranges])
+        trace.unlaunched = _attach(
+            trace.gpu_work, [each for ranges in threads.values() for each in ranges]
+        )
     return trace
 
 
@@ -171,10 +199,14 @@ def _decode(path: Path) -> _File:
             return msgspec.json.decode(data.decode(errors="replace"), type=_File, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         if data.startswith(b'{"v":'):
-            raise GraphlogError(f"{path} is a graphlog log; the profiler's trace comes first") from None
+            raise GraphlogError(
+                f"{path} is a graphlog log; the profiler's trace comes first"
+            ) from None
         if isinstance(error, msgspec.ValidationError):
             raise GraphlogError(f"{path} is not a trace from torch.profiler: {error}") from None
-        raise GraphlogError(f"{path} is not whole JSON, so it is damaged or is not a trace: {error}") from None
+        raise GraphlogError(
+            f"{path} is not whole JSON, so it is damaged or is not a trace: {error}"
+        ) from None
 
 
 def _nest(ranges: list[Range]) -> list[Range]:
@@ -196,13 +228,24 @@ def _nest(ranges: list[Range]) -> list[Range]:
 
 
 def _attach(work: list[Range], ranges: Sequence[Range]) -> list[Range]:
-    """Makes GPU work the child of its launch or, if that is missing, of its operator. Returns what has neither."""
-    launches = {each.args.correlation: each for each in ranges if each.is_launch and each.args.correlation}
-    operators = {each.args.external_id: each for each in ranges if each.cat == "cpu_op" and each.args.external_id}
+    """Makes GPU work the child of its launch or, if that is missing, of its operator.
+
+    Returns what has neither.
+    """
+    launches = {
+        each.args.correlation: each for each in ranges if each.is_launch and each.args.correlation
+    }
+    operators = {
+        each.args.external_id: each
+        for each in ranges
+        if each.cat == "cpu_op" and each.args.external_id
+    }
     unlaunched = []
     work.sort(key=lambda each: each.ts)
     for each in work:
-        if parent := launches.get(each.args.correlation or 0) or operators.get(each.args.external_id or 0):
+        if parent := launches.get(each.args.correlation or 0) or operators.get(
+            each.args.external_id or 0
+        ):
             _add_child(parent, each)
         else:
             unlaunched.append(each)

@@ -6,12 +6,16 @@ from graphlog.format.events import Event
 
 
 class AboutCacheHits(TypedDict, total=False):
-    """These are written into the lines that `logs.cache_hits` makes, so the reader decodes them too."""
+    """These are written into the lines that `logs.cache_hits` makes, so the reader decodes them
+    too.
+    """
 
-    borrowed_from_run: str  # on an event that another compile logged, and that stands in for a cache hit
+    # On an event that another compile logged, and that stands in for a cache hit.
+    borrowed_from_run: str
     hit_served_from_run: str  # on a cache.hit that such events follow
     hit_has_passes: bool  # whether they include the `passes` artifact
-    hit_within_lookup: bool  # on a hit in the FX graph cache that is only a step of AOTAutograd's own lookup
+    # On a hit in the FX graph cache that is only a step of AOTAutograd's own lookup.
+    hit_within_lookup: bool
 
 
 class ReadEvent(Event, AboutCacheHits, total=False):

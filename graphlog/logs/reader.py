@@ -1,4 +1,7 @@
-"""Turns log files into events. It holds one block at a time, and counts the lines that it cannot read."""
+"""Turns log files into events.
+
+It holds one block at a time, and counts the lines that it cannot read.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,14 @@ from graphlog import settings
 from graphlog.format.events import ENVELOPE, FORMAT_VERSION, KINDS, Event
 from graphlog.format.schema import field_types
 from graphlog.logs.cache_hits import CacheHits
-from graphlog.logs.files import CutShort, Unreadable, blocks, empty_latest_run, find_files, is_named_like_a_log
+from graphlog.logs.files import (
+    CutShort,
+    Unreadable,
+    blocks,
+    empty_latest_run,
+    find_files,
+    is_named_like_a_log,
+)
 from graphlog.logs.line_counts import LineCounts
 from graphlog.logs.read_event import AboutCacheHits
 from graphlog.runtime.errors import ExitStatus, GraphlogError
@@ -42,13 +52,18 @@ def _types() -> dict[str, Any]:
 def _event_decoder() -> Any:
     declare: Any = TypedDict
     envelope = declare("Envelope", {name: _types()[name] for name in ENVELOPE})
-    rest = declare("Rest", {name: kind for name, kind in _types().items() if name not in ENVELOPE}, total=False)
+    rest = declare(
+        "Rest", {name: kind for name, kind in _types().items() if name not in ENVELOPE}, total=False
+    )
     return msgspec.json.Decoder(type(envelope)("Line", (envelope, rest, AboutCacheHits), {}))
 
 
 @cache
 def row_type(fields: tuple[str, ...], closed: bool = False) -> Any:
-    """A struct of the envelope and `fields`. A closed one refuses a line that has any other field."""
+    """A struct of the envelope and `fields`.
+
+    A closed one refuses a line that has any other field.
+    """
     envelope = [(name, _types()[name]) for name in ENVELOPE]
     rest = [(name, _types()[name] | None, None) for name in fields if name not in ENVELOPE]
     return msgspec.defstruct("Row", [*envelope, *rest], gc=False, forbid_unknown_fields=closed)
@@ -67,8 +82,9 @@ class Progress:
 class Log:
     """A run's events. After a whole pass, `problems()` says what could not be read.
 
-    In `events` and `rows`, a cache hit is followed by the events of the compile that made the cache's entry, if an
-    earlier run recorded it. `whole_events` and `scan` give only the lines that this run logged.
+    In `events` and `rows`, a cache hit is followed by the events of the compile that made the
+    cache's entry, if an earlier run recorded it. `whole_events` and `scan` give only the lines that
+    this run logged.
     """
 
     def __init__(self, files: Sequence[Path]) -> None:
@@ -87,7 +103,8 @@ class Log:
     def find(cls, paths: Sequence[str | os.PathLike[str]], allow_earlier_run: bool = False) -> Log:
         """With no paths, the newest run in the folder that the settings name.
 
-        If the newest run recorded nothing, that is an error, unless the run before it may be taken instead.
+        If the newest run recorded nothing, that is an error, unless the run before it may be taken
+        instead.
         """
         wanted = [Path(path) for path in paths or [settings.load({}, os.environ)[0].dir]]
         later_run = None
@@ -107,7 +124,11 @@ class Log:
         return log
 
     def problems(self) -> list[str]:
-        return [f"{file}: {problem}" for file, problems in self._problems.items() for problem in problems]
+        return [
+            f"{file}: {problem}"
+            for file, problems in self._problems.items()
+            for problem in problems
+        ]
 
     def events(self, containing: str | None = None) -> Iterator[Event]:
         """The valid events, with only their declared fields.
@@ -122,7 +143,9 @@ class Log:
 
     def events_of(self, file: Path) -> Iterator[Event]:
         """The same events, of one file that holds whole processes."""
-        return chain.from_iterable(map(LineCounts().add, self.scan(file, _decode_events, borrow=True)))
+        return chain.from_iterable(
+            map(LineCounts().add, self.scan(file, _decode_events, borrow=True))
+        )
 
     def keep_events(self) -> None:
         """Decodes the events once for all later passes, which suits a small log."""
@@ -133,14 +156,25 @@ class Log:
         return chain.from_iterable(self._batches(_decode_whole, None, borrow=False))
 
     def rows(self, *fields: str, borrow: bool = True) -> Iterator[list[Any]]:
-        """The fastest way to read: batches of objects with the envelope and `fields`, None where absent."""
+        """The fastest way to read: batches of objects with the envelope and `fields`, None where
+        absent.
+        """
         return self._batches(msgspec.json.Decoder(row_type(fields)).decode_lines, None, borrow)
 
-    def scan(self, file: Path, decode: Decode, text: bytes | None = None, borrow: bool = False) -> Iterator[list[Any]]:
-        """Decodes one file, a block at a time. A block that `decode` refuses is tried again line by line."""
+    def scan(
+        self, file: Path, decode: Decode, text: bytes | None = None, borrow: bool = False
+    ) -> Iterator[list[Any]]:
+        """Decodes one file, a block at a time.
+
+        A block that `decode` refuses is tried again line by line.
+        """
         damage = _Damage(file)
         try:
-            pieces = blocks(file, self.progress.advance) if self._memory is None else iter([self._memory])
+            pieces = (
+                blocks(file, self.progress.advance)
+                if self._memory is None
+                else iter([self._memory])
+            )
             for block in self._with_borrowed_lines(pieces, file) if borrow else pieces:
                 yield damage.read(b"\n".join(_lines_with(text, block)) if text else block, decode)
         except CutShort:
@@ -150,7 +184,8 @@ class Log:
                 raise
             damage.unreadable = error.reason  # the other ranks can still be checked
             self._unreadable.append(file)
-        if not text and self._kept is None:  # `rows` checks fewer fields, and must not hide what `events` skipped
+        # `rows` checks fewer fields, and must not hide what `events` skipped.
+        if not text and self._kept is None:
             self._problems[file] = damage.messages()
 
     def _with_borrowed_lines(self, pieces: Iterator[bytes], file: Path) -> Iterator[bytes]:
@@ -158,18 +193,25 @@ class Log:
             if _HIT not in block:
                 yield block
                 continue
-            for mentions_hit, lines in groupby(block.splitlines(keepends=True), lambda line: _HIT in line):
+            for mentions_hit, lines in groupby(
+                block.splitlines(keepends=True), lambda line: _HIT in line
+            ):
                 for piece in lines if mentions_hit else [b"".join(lines)]:
                     events = _Damage(file).read(piece, _decode_events) if mentions_hit else []
                     is_hit = [event["event"] for event in events] == ["cache.hit"]
                     yield from self.cache_hits.lines_for(events[0], file) if is_hit else [piece]
 
     def _read_aside(self, file: Path, containing: str | None) -> Iterator[Event]:
-        """Reads any file without counting its progress or its problems. A file that cannot be read has no events."""
+        """Reads any file without counting its progress or its problems.
+
+        A file that cannot be read has no events.
+        """
         log = Log([file])
         log._memory = self._memory
         with suppress(GraphlogError):
-            yield from chain.from_iterable(log.scan(file, _decode_whole, containing.encode() if containing else None))
+            yield from chain.from_iterable(
+                log.scan(file, _decode_whole, containing.encode() if containing else None)
+            )
 
     def is_damaged(self, file: Path) -> bool:
         return bool(self._problems.get(file))
@@ -180,7 +222,9 @@ class Log:
         if not events and (problems := self.problems()):
             raise GraphlogError(f"no graphlog event was found. {problems[0]}")
 
-    def _batches(self, decode: Decode, text: bytes | None, borrow: bool = True) -> Iterator[list[Any]]:
+    def _batches(
+        self, decode: Decode, text: bytes | None, borrow: bool = True
+    ) -> Iterator[list[Any]]:
         sizes = dict.fromkeys(self.files, 0)
         for file in self.files:
             for batch in self.scan(file, decode, text, borrow):
@@ -238,7 +282,11 @@ class _Damage:
                 continue
             except UNREADABLE as error:
                 self._refuse_if_newer(line)
-                fault = str(error).replace("$[0]", "$") if isinstance(error, msgspec.ValidationError) else ""
+                fault = (
+                    str(error).replace("$[0]", "$")
+                    if isinstance(error, msgspec.ValidationError)
+                    else ""
+                )
             # grep puts a file name in front, and cat joins a torn line to the next file's first.
             starts = [match.start() for match in _LINE_START.finditer(line)]
             for start in [start for start in starts if start][:8]:
@@ -255,14 +303,23 @@ class _Damage:
                     self.torn += 1
                 else:
                     self.foreign += 1
-                    self.example = self.example or f"{line[:60].decode(errors='replace')!r}{fault and f' ({fault})'}"
+                    self.example = (
+                        self.example
+                        or f"{line[:60].decode(errors='replace')!r}{fault and f' ({fault})'}"
+                    )
         return batch
 
     def _refuse_if_newer(self, line: bytes) -> None:
         match = _VERSION.search(line)
-        if match and int(match[1]) > FORMAT_VERSION and b'"event"' in line and b'"artifact"' in line:
+        if (
+            match
+            and int(match[1]) > FORMAT_VERSION
+            and b'"event"' in line
+            and b'"artifact"' in line
+        ):
             raise GraphlogError(
-                f"{self.file} has format version {int(match[1])}, and this graphlog reads up to version "
+                f"{self.file} has format version {int(match[1])}, and this graphlog reads "
+                "up to version "
                 f"{FORMAT_VERSION}: upgrade graphlog to read it"
             )
 
@@ -270,13 +327,17 @@ class _Damage:
         messages = [f"cannot be read: {self.unreadable}"] if self.unreadable else []
         if self.reformatted and self.torn:
             messages.append(
-                "a log has one object a line, and this looks indented or like an array; `jq -c` undoes that"
+                "a log has one object a line, and this looks indented or like an array; `jq "
+                "-c` undoes that"
             )
         if self.torn:
             messages.append(f"skipped {self.torn:,} torn line{'s' * (self.torn > 1)}")
         if self.foreign:
             lines = "line that is" if self.foreign == 1 else "lines that are"
-            messages.append(f"skipped {self.foreign:,} foreign {lines} no valid graphlog event, such as {self.example}")
+            messages.append(
+                f"skipped {self.foreign:,} foreign {lines} no valid graphlog event, such as "
+                f"{self.example}"
+            )
         if self.cut_short:
             messages.append("the compressed data ends early; what came before was read")
         return messages

@@ -1,4 +1,7 @@
-"""Finds the files of a run that say the same, as those of data-parallel ranks do. Only one of them needs checking."""
+"""Finds the files of a run that say the same, as those of data-parallel ranks do.
+
+Only one of them needs checking.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,19 @@ from graphlog.logs.model import Process
 from graphlog.logs.read_event import AboutCacheHits
 from graphlog.logs.reader import Log
 
-# These differ between ranks that compile the same code, and no finding depends on them. The last three name a device.
-_LEFT_OUT = {"trace_id", "span_id", "parent_span_id", "link", "host", "command", "cache_key", "graph_tensor",
-             "output_storages"}  # fmt: skip
+# These differ between ranks that compile the same code, and no finding depends on them. The last
+# three name a device.
+_LEFT_OUT = {
+    "trace_id",
+    "span_id",
+    "parent_span_id",
+    "link",
+    "host",
+    "command",
+    "cache_key",
+    "graph_tensor",
+    "output_storages",
+}
 _DECODED = {"event": str, "run": str, "ts": int, "rank": int, "pid": int}
 
 
@@ -30,12 +43,18 @@ class Fingerprint(NamedTuple):
 def _line_decoder() -> Any:
     """Most fields are kept as raw text, which is much quicker than building their values."""
     names = [*Event.__annotations__, *AboutCacheHits.__annotations__]
-    raw = [(name, msgspec.Raw, msgspec.Raw()) for name in names if name not in {*_DECODED, *_LEFT_OUT}]
-    return msgspec.json.Decoder(msgspec.defstruct("Line", [*_DECODED.items(), *raw], omit_defaults=True, gc=False))
+    raw = [
+        (name, msgspec.Raw, msgspec.Raw()) for name in names if name not in {*_DECODED, *_LEFT_OUT}
+    ]
+    return msgspec.json.Decoder(
+        msgspec.defstruct("Line", [*_DECODED.items(), *raw], omit_defaults=True, gc=False)
+    )
 
 
 def fingerprints(log: Log) -> dict[Path, Fingerprint]:
-    """Empty unless each file is the undamaged log of one process of its own, from its first line on."""
+    """Empty unless each file is the undamaged log of one process of its own, from its first line
+    on.
+    """
     found = {}
     for file in log.files if len(log.files) > 1 else ():
         if not (fingerprint := _fingerprint(log, file)) or log.is_damaged(file):

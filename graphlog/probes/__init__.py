@@ -1,4 +1,7 @@
-"""Watches PyTorch. Importing this package loads no part of torch that `import torch` has not loaded."""
+"""Watches PyTorch.
+
+Importing this package loads no part of torch that `import torch` has not loaded.
+"""
 
 from __future__ import annotations
 
@@ -22,14 +25,23 @@ def can_attach() -> bool:
 
 def version_warning() -> str | None:
     if not can_attach():
-        return f"torch {torch.__version__} is not supported ({_SUPPORTED}), so its work is not recorded"
+        return (
+            f"torch {torch.__version__} is not supported ({_SUPPORTED}), so its work is "
+            "not recorded"
+        )
     if _torch_version() > NEWEST_TORCH:
-        return f"torch {torch.__version__} is untested ({_SUPPORTED}); run `graphlog doctor` to see what attaches"
+        return (
+            f"torch {torch.__version__} is untested ({_SUPPORTED}); run `graphlog doctor` to see "
+            "what attaches"
+        )
     return None
 
 
 def sync(wanted: set[str]) -> None:
-    """Attaches the probes for what is `wanted`: artifacts, `repair` or `bypass caches`. Detaches the rest."""
+    """Attaches the probes for what is `wanted`: artifacts, `repair` or `bypass caches`.
+
+    Detaches the rest.
+    """
     if wanted and (warning := version_warning()):
         warn(warning)
     if can_attach():

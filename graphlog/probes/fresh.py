@@ -1,4 +1,6 @@
-"""GRAPHLOG_FRESH: PyTorch's compile caches are neither read nor written, so they stay as they are."""
+"""GRAPHLOG_FRESH: PyTorch's compile caches are neither read nor written, so they stay as
+they are.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +13,9 @@ from graphlog.runtime import import_hook
 
 
 class _CacheSwitch:
-    """Forces one of PyTorch's config options off, on all threads, as its environment variable would."""
+    """Forces one of PyTorch's config options off, on all threads, as its environment variable
+    would.
+    """
 
     def __init__(self, module: str, option: str) -> None:
         self._module, self._option = module, option
@@ -20,14 +24,18 @@ class _CacheSwitch:
 
     def _force_off(self) -> None:
         if not self._was_forced_to:
-            self._was_forced_to.append(torch_api.force_config(sys.modules[self._module], self._option, False))
+            self._was_forced_to.append(
+                torch_api.force_config(sys.modules[self._module], self._option, False)
+            )
 
     def bypass(self, wanted: bool) -> None:
         if wanted:
             return import_hook.when_imported(self._module, self._when_imported)
         import_hook.cancel(self._module, self._when_imported)
         if self._was_forced_to:
-            torch_api.force_config(sys.modules[self._module], self._option, self._was_forced_to.pop())
+            torch_api.force_config(
+                sys.modules[self._module], self._option, self._was_forced_to.pop()
+            )
 
 
 _SWITCHES = [_CacheSwitch(module, option) for module, option in torch_api.CACHE_OPTIONS]

@@ -1,4 +1,6 @@
-"""For `graphlog doctor`: checks that every patch attaches to the installed torch, and that our assumptions hold."""
+"""For `graphlog doctor`: checks that every patch attaches to the installed torch, and that our
+assumptions hold.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +17,8 @@ import torch
 from graphlog import probes
 from graphlog.runtime.stderr import describe
 
-Result = tuple[Literal["ok", "warning", "error"], str, str]  # a status, what was checked, and the detail
+# A status, what was checked, and the detail.
+Result = tuple[Literal["ok", "warning", "error"], str, str]
 Capture = Callable[[str], AbstractContextManager[Any]]
 
 
@@ -28,7 +31,9 @@ def results(capture: Capture) -> Iterator[Result]:
     try:
         yield from _patches()
         yield from _outcome("names in PyTorch's source", _missing_from_source(), "all are there")
-        yield from _outcome("a trial compile", list(_failed_trials(capture)), "gives every expected event")
+        yield from _outcome(
+            "a trial compile", list(_failed_trials(capture)), "gives every expected event"
+        )
     except Exception as error:  # torch_api.py looks up some private names as it is imported
         yield "error", "probes", f"cannot be loaded: {describe(error)}"
 
@@ -52,8 +57,14 @@ def _patches() -> Iterator[Result]:
                 problems[patch.name] = describe(error)
         patch_set.apply()
         patch_set.undo()
-        failures = [f"{where}: {reason}" for where, reason in (problems | patch_set.problems).items()]
-        yield from _outcome(f"probes: {name}", failures, f"{len(patch_set.patches)} of {len(patch_set.patches)} attach")
+        failures = [
+            f"{where}: {reason}" for where, reason in (problems | patch_set.problems).items()
+        ]
+        yield from _outcome(
+            f"probes: {name}",
+            failures,
+            f"{len(patch_set.patches)} of {len(patch_set.patches)} attach",
+        )
 
 
 def _missing_from_source() -> list[str]:
@@ -62,7 +73,11 @@ def _missing_from_source() -> list[str]:
     def is_there(path: Path, text: str) -> bool:
         return path.is_file() and text in path.read_text(encoding="utf-8")
 
-    return [f"torch/{file} lacks {text}" for file, text in IN_SOURCE if not is_there(Path(TORCH_DIR, file), text)]
+    return [
+        f"torch/{file} lacks {text}"
+        for file, text in IN_SOURCE
+        if not is_there(Path(TORCH_DIR, file), text)
+    ]
 
 
 def _failed_trials(capture: Capture) -> Iterator[str]:
@@ -76,7 +91,11 @@ def _failed_trials(capture: Capture) -> Iterator[str]:
         except Exception as error:
             yield f"{trial.name} raised {describe(error)}"
             continue
-        yield from (f"{trial.name}: {event['message']}" for event in run.events if event["event"] == "probe.failed")
+        yield from (
+            f"{trial.name}: {event['message']}"
+            for event in run.events
+            if event["event"] == "probe.failed"
+        )
         for expected in trial.expected:
             if not any(_has(event, expected) for event in run.events):
                 yield f"{trial.name} gave no event with {json.dumps(expected)}"
@@ -84,5 +103,7 @@ def _failed_trials(capture: Capture) -> Iterator[str]:
 
 def _has(value: object, expected: object) -> bool:
     if isinstance(expected, dict):
-        return isinstance(value, dict) and all(_has(value.get(key), item) for key, item in expected.items())
+        return isinstance(value, dict) and all(
+            _has(value.get(key), item) for key, item in expected.items()
+        )
     return value == expected

@@ -24,7 +24,8 @@ from graphlog.probes.sites import (
 from graphlog.probes.sites.memory import inductor, partition, whole_step
 from graphlog.registry import TORCH_PREFIX
 
-_TRACING = PatchSet([*traces.PATCHES, *nodes.PATCHES, *copy_step.PATCHES])  # for `annotation`, and for repair
+# For `annotation`, and for repair.
+_TRACING = PatchSet([*traces.PATCHES, *nodes.PATCHES, *copy_step.PATCHES])
 _MEMORY = (*partition.PATCHES, *inductor.PATCHES, *whole_step.PATCHES)
 _ANNOTATION = PatchSet([*compiles.PATCHES, *caches.PATCHES, *compiled_autograd.PATCHES, *_MEMORY])
 _GRAD_FN = PatchSet(grad_fn.PATCHES)
@@ -46,7 +47,8 @@ ALL: dict[str, PatchSet] = {
 
 
 def sync(wanted: set[str]) -> None:
-    # `passes` wraps some of the same functions as `annotation`, so it is applied last and undone first.
+    # `passes` wraps some of the same functions as `annotation`, so it is applied last and undone
+    # first.
     if "passes" not in wanted or _ANNOTATION.is_applied != ("annotation" in wanted):
         _PASSES.undo()
         runs.under_way.stack.clear()
@@ -56,18 +58,23 @@ def sync(wanted: set[str]) -> None:
         traces.while_compiling.undo()
     elif not _TRACING.is_applied:
         _TRACING.apply()
-        traces.while_compiling.apply()  # until the first trace ends, so that we know who set the labels that it finds
+        # Until the first trace ends, so that we know who set the labels that it finds.
+        traces.while_compiling.apply()
     _ANNOTATION.set_applied("annotation" in wanted)
     _GRAD_FN.set_applied("grad_fn" in wanted)
     _PASSES.set_applied("passes" in wanted)
     _STEPS.set_applied("passes" in wanted and step_profiler.is_asked_for())
     cache_keys.set_repairing("repair" in wanted)
     fresh.bypass_caches("bypass caches" in wanted)
-    torch_logs.turn_on({name.removeprefix(TORCH_PREFIX) for name in wanted if name.startswith(TORCH_PREFIX)})
+    torch_logs.turn_on(
+        {name.removeprefix(TORCH_PREFIX) for name in wanted if name.startswith(TORCH_PREFIX)}
+    )
 
 
 def read_graphs_again() -> None:
-    """Logs, and under repair corrects, what has changed in the traced graphs since they were last read."""
+    """Logs, and under repair corrects, what has changed in the traced graphs since they were last
+    read.
+    """
     rereads.read_all()
 
 

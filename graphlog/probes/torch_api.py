@@ -1,8 +1,9 @@
 """What the probes assume about PyTorch's private code, apart from the functions that they patch.
 
-The probes recognise much by name: a frame on the stack, a timer, an autograd node. If PyTorch renames one, nothing
-raises, and events silently go missing. So every such name is here, and `graphlog doctor` checks each of them. Most are
-checked by a program in `trials.py`. Those that only a whole Inductor compile would reach are listed in `IN_SOURCE`.
+The probes recognise much by name: a frame on the stack, a timer, an autograd node. If PyTorch
+renames one, nothing raises, and events silently go missing. So every such name is here, and
+`graphlog doctor` checks each of them. Most are checked by a program in `trials.py`. Those that only
+a whole Inductor compile would reach are listed in `IN_SOURCE`.
 """
 
 from __future__ import annotations
@@ -35,11 +36,14 @@ def _string(file: str, text: str) -> str:
 next_sequence_nr = torch._C._autograd._get_sequence_nr
 current_autograd_node = torch._C._current_autograd_node
 NO_NUMBER = 2**63  # AccumulateGrad has no real sequence number, and reports one at least this large
-ENGINE_FRAME = "_engine_run_backward"  # Python code that is called within this frame is a hook or a backward()
+# Python code that is called within this frame is a hook or a backward().
+ENGINE_FRAME = "_engine_run_backward"
 
 
 def forward_code_of(ctx: Any) -> object:
-    """The code of the forward() of the autograd.Function that `ctx` is for, or None if that is not Python code."""
+    """The code of the forward() of the autograd.Function that `ctx` is for, or None if that is not
+    Python code.
+    """
     return getattr(ctx._forward_cls.forward, "__code__", None)
 
 
@@ -66,15 +70,21 @@ def compiled_autograd_is_on() -> bool:
 
 
 def aot_node_prefix(aot_id: int, reuse: int) -> str:
-    """What compiled autograd puts before the name of each node that it takes from an AOT backward graph."""
+    """What compiled autograd puts before the name of each node that it takes from an AOT backward
+    graph.
+    """
     return f"aot{aot_id}_{reuse}_" if reuse else f"aot{aot_id}_"
 
 
 # Tracing
 
-INHERITED_FIELDS = frozenset({"stack_trace", "autograd_backward", *torch.fx.proxy._COPY_META_FIELDS})
-is_preserving_seq_nr = getattr(fx_traceback, "_is_preserving_node_seq_nr", lambda: False)  # 2.10 has no such source
-REGENERATED = "is_functional_regenerated"  # a key in the `meta` of a view that functionalization made again
+INHERITED_FIELDS = frozenset(
+    {"stack_trace", "autograd_backward", *torch.fx.proxy._COPY_META_FIELDS}
+)
+# 2.10 has no such source.
+is_preserving_seq_nr = getattr(fx_traceback, "_is_preserving_node_seq_nr", lambda: False)
+# A key in the `meta` of a view that functionalization made again.
+REGENERATED = "is_functional_regenerated"
 TRACE_FRAME = "trace"
 INTERPRETER_FRAME = _function("fx/interpreter.py", "run_node")
 COMPILED_AUTOGRAD_FRAME = "begin_capture"
@@ -90,7 +100,9 @@ PURPOSE_BY_CALLER = {
     "trace_subgraph_custom_decomp": "subgraph",  # in the newer versions only
 }
 # The files between Tracer.trace and the code that asked for the trace.
-TRACER_FILES = tuple(TORCH_DIR + name for name in ("fx", "_compile.py", "_dynamo/eval_frame.py", "utils"))
+TRACER_FILES = tuple(
+    TORCH_DIR + name for name in ("fx", "_compile.py", "_dynamo/eval_frame.py", "utils")
+)
 
 
 def is_pattern_matcher(code: CodeType) -> bool:
@@ -111,10 +123,16 @@ def is_backward_tag(meta: dict[str, Any]) -> bool:
 
 
 def is_builtin_op(node: Any) -> bool:
-    """Whether the node is one op that runs none of the user's code, as a custom op or a module may."""
+    """Whether the node is one op that runs none of the user's code, as a custom op or a
+    module may.
+    """
     if type(node.target) in (str, BuiltinFunctionType):
         return bool(node.op != "call_module")
-    return getattr(node.target, "__module__", None) in ("torch.nn.functional", "torch._ops.aten", "torch._ops.prims")
+    return getattr(node.target, "__module__", None) in (
+        "torch.nn.functional",
+        "torch._ops.aten",
+        "torch._ops.prims",
+    )
 
 
 _CALLBACK_FLAG = "callback_set"
@@ -124,17 +142,24 @@ IN_SOURCE.append(("_functorch/_aot_autograd/logging_utils.py", f"global {_CALLBA
 def backward_state_that_is_set() -> list[str]:
     """The global state that should be set only while a backward is being traced."""
     context = fx_traceback.current_meta
-    found = [key for key in ("grad_fn_seq_nr", "partitioner_tag", "autograd_backward") if context.get(key)]
+    found = [
+        key
+        for key in ("grad_fn_seq_nr", "partitioner_tag", "autograd_backward")
+        if context.get(key)
+    ]
     if fx_traceback.GRADIENT_ACC_SPECIAL_STACK in (context.get("stack_trace") or ""):
         found.append("stack_trace")
     if fx_traceback.current_replay_node is not None:
         found.append("current_replay_node")
-    if getattr(sys.modules.get("torch._functorch._aot_autograd.logging_utils"), _CALLBACK_FLAG, False):
+    if getattr(
+        sys.modules.get("torch._functorch._aot_autograd.logging_utils"), _CALLBACK_FLAG, False
+    ):
         found.append(_CALLBACK_FLAG)
     return found
 
 
-# How Dynamo starts the path of a module, and how that path passes through a wrapper around a module's forward.
+# How Dynamo starts the path of a module, and how that path passes through a wrapper around a
+# module's forward.
 MODULE_PATH_PREFIXES = re.compile(
     r"^(?:L\['(?:self|fn)'\]|L\['args'\]\[0\]|[LG](?=\[))"
     r"|\.forward(?:\.(?:__closure__(?:\[\d+\]|\.\d+)\.cell_contents|__wrapped__|func))*\.__self__"
@@ -163,7 +188,8 @@ _RESTART = "RestartAnalysis"
 IN_SOURCE.append(("_dynamo/exc.py", f"class {_RESTART}("))
 
 
-# The config options that turn on a cache of whole compiles. Kernels that were built before are still reused.
+# The config options that turn on a cache of whole compiles. Kernels that were built before are
+# still reused.
 CACHE_OPTIONS = (
     ("torch._dynamo.config", "caching_precompile"),
     ("torch._functorch.config", "enable_autograd_cache"),
@@ -171,13 +197,19 @@ CACHE_OPTIONS = (
     ("torch._inductor.config", "fx_graph_cache"),
     ("torch._inductor.config", "fx_graph_remote_cache"),
 )
-IN_SOURCE += [(f"{module.split('.')[1]}/config.py", f"\n{option}") for module, option in CACHE_OPTIONS]
+IN_SOURCE += [
+    (f"{module.split('.')[1]}/config.py", f"\n{option}") for module, option in CACHE_OPTIONS
+]
 IN_SOURCE.append(("utils/_config_module.py", "return config.env_value_force"))
-IS_BACKWARD_OPTION = _string("_inductor/compile_fx.py", "is_backward")  # among the options of an Inductor compile
+# Among the options of an Inductor compile.
+IS_BACKWARD_OPTION = _string("_inductor/compile_fx.py", "is_backward")
 
 
 def force_config(config: Any, option: str, value: object) -> object:
-    """Overrides whatever the program sets. Returns the former override, which can be given here to undo this one."""
+    """Overrides whatever the program sets.
+
+    Returns the former override, which can be given here to undo this one.
+    """
     entry = config._config[option]
     before, entry.env_value_force = entry.env_value_force, value
     return before
@@ -188,7 +220,9 @@ def dynamo_cache_is_on() -> bool:
 
 
 def aot_cache_bypasses() -> int:
-    return int(sys.modules["torch._dynamo.utils"].counters.get("aot_autograd", {}).get(_BYPASS_COUNTER, 0))
+    return int(
+        sys.modules["torch._dynamo.utils"].counters.get("aot_autograd", {}).get(_BYPASS_COUNTER, 0)
+    )
 
 
 def is_dynamo_restart(error: BaseException | None) -> bool:
@@ -197,9 +231,12 @@ def is_dynamo_restart(error: BaseException | None) -> bool:
 
 # Saved tensors
 
-UNSAFE_VIEW = torch.ops.aten._unsafe_view.default  # it returns a view, although its schema does not say so
-PARAMETER_ATTRIBUTE = _string("fx/experimental/proxy_tensor.py", "_param_constant")  # make_fx numbers them
-NESTED_REGION = _string("_higher_order_ops/invoke_subgraph.py", "invoke_subgraph")  # takes a graph, a name, operands
+# It returns a view, although its schema does not say so.
+UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
+# make_fx numbers them.
+PARAMETER_ATTRIBUTE = _string("fx/experimental/proxy_tensor.py", "_param_constant")
+# Takes a graph, a name, operands.
+NESTED_REGION = _string("_higher_order_ops/invoke_subgraph.py", "invoke_subgraph")
 IN_SOURCE += [
     ("_functorch/_aot_autograd/schemas.py", "static_input_indices: list[int]"),
     ("_inductor/graph.py", "def get_allocation_storage_size("),
@@ -215,11 +252,18 @@ def storage_id(tensor: Any) -> int:
 
 def traced_values(shape_env: Any) -> Any:
     """By symbol, for the dynamic sizes that do not depend on data. Reading them adds no guard."""
-    return shape_env.backed_var_to_val if hasattr(shape_env, "backed_var_to_val") else shape_env.var_to_val
+    return (
+        shape_env.backed_var_to_val
+        if hasattr(shape_env, "backed_var_to_val")
+        else shape_env.var_to_val
+    )
 
 
 def has_saved_tensor_hooks_outside_graph() -> bool:
-    """AOTAutograd puts hooks that are graph modules into the graph. Any others run after the compiled forward."""
+    """AOTAutograd puts hooks that are graph modules into the graph.
+
+    Any others run after the compiled forward.
+    """
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
     return bool(hooks) and not isinstance(hooks[0], torch.fx.GraphModule)
 
@@ -228,8 +272,11 @@ def has_saved_tensor_hooks_outside_graph() -> bool:
 
 TRACER_FILE = torch.fx.proxy.__file__
 NODE_COPY_FRAME = _function("fx/graph.py", "node_copy")
-# A pass makes a node through these files and functions. The frame that comes next is the pass itself.
-GRAPH_EDITING_FILES = tuple(f"{TORCH_DIR}fx/{name}.py" for name in ("graph", "proxy", "node", "interpreter"))
+# A pass makes a node through these files and functions. The frame that comes next is the pass
+# itself.
+GRAPH_EDITING_FILES = tuple(
+    f"{TORCH_DIR}fx/{name}.py" for name in ("graph", "proxy", "node", "interpreter")
+)
 GRAPH_EDITING_FRAMES = frozenset({
     INTERPRETER_FRAME,
     "tracked_create_node",  # in the newer versions only
@@ -237,10 +284,13 @@ GRAPH_EDITING_FRAMES = frozenset({
     _function("_inductor/pattern_matcher.py", "replace_by_example"),
     _function("_inductor/fx_passes/reinplace.py", "graph_call_function"),
 })  # fmt: skip
-UNNAMED_PATTERNS = _string("_inductor/pattern_matcher.py", "pattern_matcher")  # how such a table is observed
+# How such a table is observed.
+UNNAMED_PATTERNS = _string("_inductor/pattern_matcher.py", "pattern_matcher")
 APPLY_PATTERNS_FRAME = _function("_inductor/pattern_matcher.py", "apply")
 # PyTorch runs this pass of its own under the name of the users' hook.
-GROUP_BATCH_FUSION = _function("_inductor/fx_passes/group_batch_fusion.py", "group_batch_fusion_passes")
+GROUP_BATCH_FUSION = _function(
+    "_inductor/fx_passes/group_batch_fusion.py", "group_batch_fusion_passes"
+)
 
 
 def is_write_back(target: str) -> bool:
@@ -257,7 +307,9 @@ def _class(file: str, name: str) -> str:
 
 
 # Inductor's external kernels that call no operator, and the one that runs a subgraph exactly once.
-SILENT_EXTERN_KERNELS = frozenset(_class("_inductor/ir.py", name) for name in ("MultiOutput", "AssertScalar"))
+SILENT_EXTERN_KERNELS = frozenset(
+    _class("_inductor/ir.py", name) for name in ("MultiOutput", "AssertScalar")
+)
 INVOKE_SUBGRAPH = _class("_inductor/ir.py", "InvokeSubgraph")
 # The wrapper finishes this kernel's reduction with ordinary operators.
 MIX_ORDER_REDUCTION = _class("_inductor/scheduler.py", "FusedMixOrderReductions")
@@ -268,4 +320,5 @@ OPERATOR_BY_EXTERN_KERNEL = {_function("_inductor/kernel/mm.py", "bias_addmm"): 
 # The ranges that `graphlog profile` looks for in a profiler trace.
 IN_SOURCE.append(("_inductor/output_code.py", "## Call CompiledFxGraph "))
 IN_SOURCE.append(("_dynamo/convert_frame.py", "Torch-Compiled Region: "))
-IN_SOURCE.append(("_dynamo/utils.py", "compilation_time_metrics[key] = []"))  # how `run --profile` sees a compile
+# How `run --profile` sees a compile.
+IN_SOURCE.append(("_dynamo/utils.py", "compilation_time_metrics[key] = []"))

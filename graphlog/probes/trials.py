@@ -1,4 +1,6 @@
-"""Tiny programs for `graphlog doctor`, each with the events that it must give if `torch_api.py` is still right."""
+"""Tiny programs for `graphlog doctor`, each with the events that it must give if `torch_api.py` is
+still right.
+"""
 
 from __future__ import annotations
 
@@ -111,26 +113,56 @@ def _graphs(*purposes: str) -> list[dict[str, Any]]:
 
 
 TRIALS = (
-    Trial("a training compile", _training_compile, [
-        *_phases("dynamo", "backend", "aot_autograd", "partition", "guards", "backward"),
-        *_graphs("dynamo", "joint"),
-        {"event": "seq_nr.assigned", "source": "counter", "purpose": "joint", "module": "layers.0"},
-        {"event": "seq_nr.assigned", "source": "grad_fn", "role": "backward"},
-        {"event": "meta.copied", "source": "replay_node"},
-        {"event": "meta.copied", "source": "forward_node", "tag": "is_backward", **_owned_by("layer")},
-        {"event": "meta.skipped", "reason": "gradient_accumulation", "role": "accumulation"},
-    ]),
-    Trial("an inference compile", _inference_compile, _graphs("inference", "dynamo_subgraph", "subgraph")),
+    Trial(
+        "a training compile",
+        _training_compile,
+        [
+            *_phases("dynamo", "backend", "aot_autograd", "partition", "guards", "backward"),
+            *_graphs("dynamo", "joint"),
+            {
+                "event": "seq_nr.assigned",
+                "source": "counter",
+                "purpose": "joint",
+                "module": "layers.0",
+            },
+            {"event": "seq_nr.assigned", "source": "grad_fn", "role": "backward"},
+            {"event": "meta.copied", "source": "replay_node"},
+            {
+                "event": "meta.copied",
+                "source": "forward_node",
+                "tag": "is_backward",
+                **_owned_by("layer"),
+            },
+            {"event": "meta.skipped", "reason": "gradient_accumulation", "role": "accumulation"},
+        ],
+    ),
+    Trial(
+        "an inference compile",
+        _inference_compile,
+        _graphs("inference", "dynamo_subgraph", "subgraph"),
+    ),
     Trial("an export", _export, _graphs("export")),
-    Trial("compiled autograd", _compiled_autograd, [
-        *_phases("compiled_autograd"), *_graphs("compiled_autograd"), {"event": "node.renamed"},
-    ]),
+    Trial(
+        "compiled autograd",
+        _compiled_autograd,
+        [
+            *_phases("compiled_autograd"),
+            *_graphs("compiled_autograd"),
+            {"event": "node.renamed"},
+        ],
+    ),
     Trial("an Inductor pattern", _inductor_pattern, _graphs("pattern")),
-    Trial("an autograd.Function", _autograd_function, [{"event": "meta.copied", "in_function": True}]),
-    Trial("a whole step under make_fx", _whole_step, [
-        *_graphs("make_fx"),
-        {"grad_fn": "AsStridedBackward0", **_owned_by("view")},
-        {"grad_fn": "torch::autograd::CopySlices", "owner": {"module_class": "_InPlace"}},
-        {"role": "recompute", **_owned_by("checkpoint")},
-    ]),
-)  # fmt: skip
+    Trial(
+        "an autograd.Function", _autograd_function, [{"event": "meta.copied", "in_function": True}]
+    ),
+    Trial(
+        "a whole step under make_fx",
+        _whole_step,
+        [
+            *_graphs("make_fx"),
+            {"grad_fn": "AsStridedBackward0", **_owned_by("view")},
+            {"grad_fn": "torch::autograd::CopySlices", "owner": {"module_class": "_InPlace"}},
+            {"role": "recompute", **_owned_by("checkpoint")},
+        ],
+    ),
+)

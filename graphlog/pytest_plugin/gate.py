@@ -1,7 +1,8 @@
-"""What `pytest --graphlog` does: it fails the tests whose compiles have errors, and says how much it checked.
+"""What `pytest --graphlog` does: it fails the tests whose compiles have errors, and says how much
+it checked.
 
-The hook wrappers are of pluggy's old kind, which is the only one that pluggy 1.0 has. They cannot raise, so a test is
-judged when its report is made.
+The hook wrappers are of pluggy's old kind, which is the only one that pluggy 1.0 has. They cannot
+raise, so a test is judged when its report is made.
 """
 
 from __future__ import annotations
@@ -26,7 +27,9 @@ from graphlog.runtime.errors import GraphlogError
 from graphlog.runtime.stderr import did_you_mean, printable
 
 _RECORDED = pytest.StashKey[RecordedRun]()
-_COMPILED_EARLIER = "Code that was compiled before a test is traced again only after torch.compiler.reset()"
+_COMPILED_EARLIER = (
+    "Code that was compiled before a test is traced again only after torch.compiler.reset()"
+)
 
 
 class FailOnErrors:
@@ -45,7 +48,10 @@ class FailOnErrors:
         with capture("annotation") as run:
             yield
         if graphs := _check(run)[1].graphs:
-            traced = f"{wording.plural(graphs, 'graph')} traced while the tests were imported went unchecked"
+            traced = (
+                f"{wording.plural(graphs, 'graph')} traced while the tests were imported "
+                "went unchecked"
+            )
             self._warn(f"{traced}. {_COMPILED_EARLIER}")
 
     def pytest_collection_finish(self) -> None:
@@ -74,22 +80,35 @@ class FailOnErrors:
         item.stash[_RECORDED] = run
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Iterator[None]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Iterator[None]:
         checked: list[Coverage] = []
         if run := item.stash.get(_RECORDED, None):
             del item.stash[_RECORDED]
-            judged = pytest.CallInfo.from_call(lambda: self._judge(item, run, checked), call.when, KeyboardInterrupt)
+            judged = pytest.CallInfo.from_call(
+                lambda: self._judge(item, run, checked), call.when, KeyboardInterrupt
+            )
             call.excinfo = call.excinfo or judged.excinfo
         outcome: Any = yield
         # The report is what reaches the main process under pytest-xdist.
         report = outcome.get_result()
         for coverage in checked:
-            report.graphlog_graphs, report.graphlog_not_compiled = coverage.graphs, coverage.not_compiled()
+            report.graphlog_graphs, report.graphlog_not_compiled = (
+                coverage.graphs,
+                coverage.not_compiled(),
+            )
 
     def _judge(self, item: pytest.Item, run: RecordedRun, checked: list[Coverage]) -> None:
-        findings, coverage = _check(run, [rule for mark in item.iter_markers("graphlog_ignore") for rule in mark.args])
+        findings, coverage = _check(
+            run, [rule for mark in item.iter_markers("graphlog_ignore") for rule in mark.args]
+        )
         checked.append(coverage)
-        if errors := [f for f in baseline.NewFindings(self._known).filter(findings) if f["severity"] == "error"]:
+        if errors := [
+            f
+            for f in baseline.NewFindings(self._known).filter(findings)
+            if f["severity"] == "error"
+        ]:
             pytest.fail(check_text.render(grouped(errors), coverage), pytrace=False)
         for gap in coverage.unseen_parts():
             item.warn(pytest.PytestWarning(f"graphlog: not seen: {gap}"))
@@ -102,19 +121,29 @@ class FailOnErrors:
     def pytest_sessionfinish(self) -> None:
         is_xdist_worker = hasattr(self._config, "workerinput")
         if self._graphs_by_test and not any(self._graphs_by_test.values()) and not is_xdist_worker:
-            self._warn(f"no graph was checked, because no test traced one beyond Dynamo. {_COMPILED_EARLIER}")
+            self._warn(
+                "no graph was checked, because no test traced one beyond Dynamo. "
+                f"{_COMPILED_EARLIER}"
+            )
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         for sentence in self._not_compiled:
             terminalreporter.write_line(printable(f"graphlog: {sentence}"))
         counts = self._graphs_by_test.values()
         tests, with_graphs = wording.plural(len(counts), "test"), sum(map(bool, counts))
-        line = f"graphlog: checked {wording.plural(sum(counts), 'graph')} in {with_graphs:,} of {tests}"
-        terminalreporter.write_line(f"{line}. {_COMPILED_EARLIER}" if 0 < with_graphs < len(counts) else line)
+        line = (
+            f"graphlog: checked {wording.plural(sum(counts), 'graph')} in "
+            f"{with_graphs:,} of {tests}"
+        )
+        terminalreporter.write_line(
+            f"{line}. {_COMPILED_EARLIER}" if 0 < with_graphs < len(counts) else line
+        )
 
     def _warn(self, message: str) -> None:
         """Adds a warning that belongs to no test to pytest's summary."""
-        warning = warnings.WarningMessage(f"graphlog: {message}", pytest.PytestWarning, "--graphlog", 0)
+        warning = warnings.WarningMessage(
+            f"graphlog: {message}", pytest.PytestWarning, "--graphlog", 0
+        )
         arguments = {"warning_message": warning, "when": "runtest", "nodeid": "", "location": None}
         self._config.hook.pytest_warning_recorded.call_historic(kwargs=arguments)
 

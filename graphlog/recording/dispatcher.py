@@ -36,7 +36,10 @@ def refresh() -> None:
 
 
 def emit(events: Sequence[Event], span: Span | None, artifact: str = "annotation") -> None:
-    """Records events under `span`, where None is the run itself. Their values must be sanitized already."""
+    """Records events under `span`, where None is the run itself.
+
+    Their values must be sanitized already.
+    """
     for recording in tuple(recordings):
         recording.emit(events, artifact, span)
 

@@ -22,17 +22,19 @@ class RunInfo:
     rank: int
     pid: int
     host: str
-    folder: str  # the absolute path of the run's folder, which exists only once an exporter has made it
+    # The absolute path of the run's folder, which exists only once an exporter has made it.
+    folder: str
     settings: Settings
 
 
 class Exporter(Protocol):
-    """graphlog makes one from a `RunInfo` at a process's first event, and another in a forked child.
+    """graphlog makes one from a `RunInfo` at a process's first event, and another in a forked
+    child.
 
-    It runs on a thread of its own, unless its class sets `inline = True`, which is a promise never to block.
-    It may have three attributes. `dropped`, an int, is added to the run's count of lost events. `destination`, a str,
-    is named in the line that graphlog prints at the end. `outcome`, a str that is read after `close`, replaces this
-    exporter's part of that line.
+    It runs on a thread of its own, unless its class sets `inline = True`, which is a promise never
+    to block. It may have three attributes. `dropped`, an int, is added to the run's count of lost
+    events. `destination`, a str, is named in the line that graphlog prints at the end. `outcome`, a
+    str that is read after `close`, replaces this exporter's part of that line.
     """
 
     def export(self, events: Sequence[Event]) -> None:
@@ -49,7 +51,10 @@ def installed_exporters() -> dict[str, EntryPoint]:
 
 
 def find_exporters(names: Sequence[str]) -> dict[str, Factory]:
-    """Loads exporters by entry point. If none of them can be loaded, JSON is used, so that nothing is lost."""
+    """Loads exporters by entry point.
+
+    If none of them can be loaded, JSON is used, so that nothing is lost.
+    """
     installed = installed_exporters()
     factories: dict[str, Factory] = {}
     for name in names:

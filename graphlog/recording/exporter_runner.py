@@ -18,7 +18,10 @@ MAX_QUEUED = 100_000
 
 
 class ExporterRunner:
-    """Calls one exporter on the emitting thread. After a fault, it counts the events that the exporter misses."""
+    """Calls one exporter on the emitting thread.
+
+    After a fault, it counts the events that the exporter misses.
+    """
 
     is_inline = True
 
@@ -42,15 +45,26 @@ class ExporterRunner:
     @property
     def outcome(self) -> str:
         if self._closing_problem:
-            dropped = f"{self.dropped:,} dropped by {self.name}, which" if self.dropped else f"the {self.name} exporter"
-            return f"{dropped} {self._closing_problem}, so the events that it took may not have arrived"
+            dropped = (
+                f"{self.dropped:,} dropped by {self.name}, which"
+                if self.dropped
+                else f"the {self.name} exporter"
+            )
+            return (
+                f"{dropped} {self._closing_problem}, so the events that it took may not "
+                "have arrived"
+            )
         return "" if self._failed else str(getattr(self._exporter, "outcome", ""))
 
     def _start(self, factory: Factory, info: RunInfo) -> None:
         try:
             exporter = factory(info)
-            if inspect.iscoroutinefunction(exporter.export) or inspect.iscoroutinefunction(exporter.close):
-                raise TypeError("its export() and close() must not be `async def`, because nothing awaits them")
+            if inspect.iscoroutinefunction(exporter.export) or inspect.iscoroutinefunction(
+                exporter.close
+            ):
+                raise TypeError(
+                    "its export() and close() must not be `async def`, because nothing awaits them"
+                )
             self._exporter = exporter
         except (Exception, SystemExit) as error:
             self._turn_off(error)
@@ -58,14 +72,19 @@ class ExporterRunner:
     def _turn_off(self, error: BaseException) -> None:
         signals.reraise_if_interrupt(error)
         self._failed = True
-        warn(f"the {self.name} exporter is off and the job goes on: {describe(error)}", key=f"exporter {self.name}")
+        warn(
+            f"the {self.name} exporter is off and the job goes on: {describe(error)}",
+            key=f"exporter {self.name}",
+        )
 
     def export(self, events: Sequence[Event]) -> None:
         if self._exporter is not None and not self._failed:
             try:
                 return self._exporter.export(events)
             except RecursionError:
-                pass  # the job's own stack was too deep, so the exporter may work again with the next event
+                # The job's own stack was too deep, so the exporter may work again with the next
+                # event.
+                pass
             except (Exception, SystemExit) as error:
                 self._turn_off(error)
         self._missed += len(events)
@@ -83,7 +102,9 @@ class ExporterRunner:
 
 
 class ThreadedExporterRunner(ExporterRunner):
-    """Calls an exporter from a bounded queue, so that a slow or stuck one cannot hold up the job."""
+    """Calls an exporter from a bounded queue, so that a slow or stuck one cannot hold up
+    the job.
+    """
 
     is_inline = False
 
@@ -113,7 +134,10 @@ class ThreadedExporterRunner(ExporterRunner):
     def export(self, events: Sequence[Event]) -> None:
         if self._queued - self._handled >= MAX_QUEUED:
             self._refused += len(events)
-            warn(f"the {self.name} exporter is {MAX_QUEUED:,} events behind; newer ones are dropped and counted")
+            warn(
+                f"the {self.name} exporter is {MAX_QUEUED:,} events behind; newer ones are "
+                "dropped and counted"
+            )
         else:
             self._queued += len(events)
             self._queue.put(events)
@@ -126,9 +150,14 @@ class ThreadedExporterRunner(ExporterRunner):
             self._thread.join(max(0.0, deadline - time.monotonic()))
         if self._thread.is_alive():
             self._closing_problem = "did not finish"
-            warn(f"the {self.name} exporter did not finish within {CLOSE_SECONDS:g} s and is left behind")
+            warn(
+                f"the {self.name} exporter did not finish within {CLOSE_SECONDS:g} s and "
+                "is left behind"
+            )
         self._refused += self._queued - self._handled
 
 
 def start_runner(name: str, factory: Factory, info: RunInfo) -> ExporterRunner:
-    return (ExporterRunner if getattr(factory, "inline", False) else ThreadedExporterRunner)(name, factory, info)
+    return (ExporterRunner if getattr(factory, "inline", False) else ThreadedExporterRunner)(
+        name, factory, info
+    )

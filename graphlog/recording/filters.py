@@ -23,8 +23,15 @@ def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
 
 
 def _module_of(event: Event) -> str:
-    """A node that lost its module counts as part of the module that it should have: the user is looking for it."""
-    places: list[Located] = [event.get("owner", {}), event, event.get("before", {}), *event.get("replaced", ())]
+    """A node that lost its module counts as part of the module that it should have: the user is
+    looking for it.
+    """
+    places: list[Located] = [
+        event.get("owner", {}),
+        event,
+        event.get("before", {}),
+        *event.get("replaced", ()),
+    ]
     return next((place["module"] for place in places if "module" in place), "")
 
 
@@ -35,6 +42,8 @@ def event_filter(events: Sequence[str], modules: Sequence[str]) -> Callable[[Eve
     name_matches, module_matches = _matcher(events), _matcher(modules)
 
     def is_wanted(event: Event) -> bool:
-        return name_matches(event["event"]) and ("node" not in event or module_matches(_module_of(event)))
+        return name_matches(event["event"]) and (
+            "node" not in event or module_matches(_module_of(event))
+        )
 
     return is_wanted

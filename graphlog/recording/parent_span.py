@@ -1,4 +1,5 @@
-"""The span that a run belongs under: the application's current one, or the one that TRACEPARENT names.
+"""The span that a run belongs under: the application's current one, or the one that TRACEPARENT
+names.
 
 OpenTelemetry is never imported here. An application that has a current span has imported it.
 """
@@ -14,7 +15,9 @@ from graphlog.format.sanitize import sanitize_text
 from graphlog.runtime import signals
 from graphlog.runtime.stderr import warn
 
-_TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
+_TRACEPARENT = re.compile(
+    r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?"
+)
 
 
 class Parent(NamedTuple):
@@ -36,7 +39,9 @@ def of_application() -> Parent | None:
         if not span.is_valid:
             return None
         state = sanitize_text(span.trace_state.to_header()) if span.trace_state else ""
-        return Parent(f"{span.trace_id:032x}", f"{span.span_id:016x}", bool(span.trace_flags & 1), state)
+        return Parent(
+            f"{span.trace_id:032x}", f"{span.span_id:016x}", bool(span.trace_flags & 1), state
+        )
     except Exception as error:  # half imported, or a span class of the application's own
         signals.reraise_if_interrupt(error)
         return None
@@ -50,5 +55,8 @@ def of_environment() -> Parent | None:
         warn("TRACEPARENT is ignored: expected 00-<32 hex digits>-<16 hex digits>-<2 hex digits>")
         return None
     return Parent(
-        match[2], match[3], bool(int(match[4], 16) & 1), sanitize_text(os.environ.get("TRACESTATE", "").strip())
+        match[2],
+        match[3],
+        bool(int(match[4], 16) & 1),
+        sanitize_text(os.environ.get("TRACESTATE", "").strip()),
     )

@@ -1,4 +1,6 @@
-"""One recording: it filters events, adds the fields that every event has, and hands them to its exporters."""
+"""One recording: it filters events, adds the fields that every event has, and hands them to its
+exporters.
+"""
 
 from __future__ import annotations
 
@@ -29,14 +31,17 @@ _Edge = Literal["open", "close", None]  # whether an event opens or closes its s
 
 
 class Recording:
-    """Opens its exporters at the first event, so that a process without events leaves no file behind."""
+    """Opens its exporters at the first event, so that a process without events leaves no file
+    behind.
+    """
 
     def __init__(self, settings: Settings, run: str, factories: Mapping[str, Factory]) -> None:
         self.settings = settings
         self.run = run
         self.runs_folder = os.path.abspath(settings.dir)
         self.artifacts: frozenset[str] = frozenset()
-        self.before_open: Callable[[Recording], bool] | None = None  # may change `run`, or refuse to record
+        # May change `run`, or refuse to record.
+        self.before_open: Callable[[Recording], bool] | None = None
         self.on_open: Callable[[], None] | None = None
         self._factories = factories
         self._is_wanted = event_filter(settings.events, settings.modules)
@@ -45,11 +50,15 @@ class Recording:
         self.reset()
 
     def reset(self) -> None:
-        """Starts afresh. A forked child must, because it may inherit a held lock and the exporters are its parent's."""
+        """Starts afresh.
+
+        A forked child must, because it may inherit a held lock and the exporters are its parent's.
+        """
         self.runners: list[ExporterRunner] = []
         self.counts: dict[str, int] = {}
         self._lock = threading.RLock()
-        self._envelope: Event = {}  # the fields that every line begins with, once the exporters are open
+        # The fields that every line begins with, once the exporters are open.
+        self._envelope: Event = {}
         self._span_ids = SpanIds("")
         self._writing = self._closed = False
         self._filtered = 0
@@ -61,13 +70,18 @@ class Recording:
 
     @property
     def dropped_by(self) -> dict[str, int]:
-        return {**self._lost, **{runner.name: runner.dropped for runner in self.runners if runner.dropped}}
+        return {
+            **self._lost,
+            **{runner.name: runner.dropped for runner in self.runners if runner.dropped},
+        }
 
     def select_artifacts(self) -> frozenset[str]:
         self.artifacts = registry.select(self.settings.artifacts)
         return self.artifacts
 
-    def emit(self, events: Sequence[Event], artifact: str, span: Span | None, edge: _Edge = None) -> None:
+    def emit(
+        self, events: Sequence[Event], artifact: str, span: Span | None, edge: _Edge = None
+    ) -> None:
         if artifact not in self.artifacts and artifact != "run":
             return
         lock = self._lock  # a fork replaces the attribute
@@ -75,7 +89,8 @@ class Recording:
             self._lost["a blocked exporter"] += len(events)
             return
         try:
-            if self._writing:  # an exporter, a signal handler or a finalizer logged in the middle of a write
+            # An exporter, a signal handler or a finalizer logged in the middle of a write.
+            if self._writing:
                 self._lost["logging from within a write"] += len(events)
             elif not self._closed:
                 try:
@@ -87,12 +102,16 @@ class Recording:
         finally:
             lock.release()
 
-    def _write(self, events: Sequence[Event], artifact: str, span: Span | None, edge: _Edge = None) -> None:
+    def _write(
+        self, events: Sequence[Event], artifact: str, span: Span | None, edge: _Edge = None
+    ) -> None:
         completed = self._complete(events, artifact, span, edge)
         for runner in self.runners if completed else ():
             runner.export(completed)
 
-    def _complete(self, events: Sequence[Event], artifact: str, span: Span | None, edge: _Edge) -> list[Event]:
+    def _complete(
+        self, events: Sequence[Event], artifact: str, span: Span | None, edge: _Edge
+    ) -> list[Event]:
         envelope = self._envelope
         envelope["ts"], envelope["artifact"] = time.time_ns() // 1000, artifact
         completed: list[Event] = []
@@ -101,7 +120,9 @@ class Recording:
                 self._filtered += 1
                 continue
             name = event["event"]
-            ids = self._ids_at_edge(name, span, edge) if edge else self._span_ids.within(span, event)
+            ids = (
+                self._ids_at_edge(name, span, edge) if edge else self._span_ids.within(span, event)
+            )
             completed.append({**envelope, **event, **ids})
             self.counts[name] = self.counts.get(name, 0) + 1
         return completed
@@ -126,13 +147,19 @@ class Recording:
             return False
         rank = launchers.rank()
         parent = parent_span.of_application() or self._span_at_start or parent_span.of_environment()
-        info = RunInfo(self.run, rank, os.getpid(), sanitize_text(platform.node()), self.folder, self.settings)
-        self.runners = [start_runner(name, factory, info) for name, factory in self._factories.items()]
+        info = RunInfo(
+            self.run, rank, os.getpid(), sanitize_text(platform.node()), self.folder, self.settings
+        )
+        self.runners = [
+            start_runner(name, factory, info) for name, factory in self._factories.items()
+        ]
         self._span_ids = SpanIds(parent.trace_id if parent else trace_id_of(self.run))
         self._envelope = {"v": FORMAT_VERSION, "ts": 0, "event": "", "artifact": ""}
         self._envelope |= {"run": self.run, "rank": rank, "pid": info.pid}
         self._write([run_started(info, self.artifacts, parent)], "run", None, "open")
-        self._write([_probe_failed(message) for message in list(self._faults.values())], "run", None)
+        self._write(
+            [_probe_failed(message) for message in list(self._faults.values())], "run", None
+        )
         if self.on_open:
             self.on_open()
         return True
@@ -148,14 +175,23 @@ class Recording:
             self._write_last_event()
         finally:
             self._lock.release()
-        for runner in sorted(self.runners, key=lambda runner: runner.is_inline):  # the threads then work side by side
+        # The threads then work side by side.
+        for runner in sorted(self.runners, key=lambda runner: runner.is_inline):
             runner.close()
         for runner in self.runners:
             runner.wait(deadline)
 
     def _write_last_event(self) -> None:
-        """`dropped` counts what the exporter that gets the event lacks. One exporter's losses are not another's."""
-        event: Event = {"event": "run.finished", "counts": dict(self.counts), "dropped": 0, "filtered": self._filtered}
+        """`dropped` counts what the exporter that gets the event lacks.
+
+        One exporter's losses are not another's.
+        """
+        event: Event = {
+            "event": "run.finished",
+            "counts": dict(self.counts),
+            "dropped": 0,
+            "filtered": self._filtered,
+        }
         if dropped_by := self.dropped_by:
             event["dropped_by"] = dropped_by
         (event,) = self._complete([event], "run", None, "close")

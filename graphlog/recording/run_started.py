@@ -31,7 +31,9 @@ def run_started(info: RunInfo, artifacts: Iterable[str], parent: Parent | None) 
         event["world_size"] = size
     if (restart := launchers.restart()) is not None:
         event["restart"] = restart
-    if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.current_process().daemon:
+    if (
+        multiprocessing := sys.modules.get("multiprocessing")
+    ) and multiprocessing.current_process().daemon:
         event["daemonic"] = True
     if parent:
         event |= {"parent_span_id": parent.span_id, "sampled": parent.sampled}

@@ -1,7 +1,9 @@
-"""Gives each event the id of the span that holds it, so that the log and the OpenTelemetry trace are one record.
+"""Gives each event the id of the span that holds it, so that the log and the OpenTelemetry trace
+are one record.
 
-`X.started` opens a span and `X.finished` closes it. Events about nodes go into child spans, called groups: one for
-each series of consecutive nodes of a module, and each small enough for any backend to keep all its events.
+`X.started` opens a span and `X.finished` closes it. Events about nodes go into child spans, called
+groups: one for each series of consecutive nodes of a module, and each small enough for any backend
+to keep all its events.
 """
 
 from __future__ import annotations
@@ -34,14 +36,18 @@ class _OpenedSpan:
 
     def __init__(self, ids: Event) -> None:
         self.ids = ids
-        self.room = MAX_EVENTS - 3  # keeps room for its start, its end, and a note that the log was capped
+        # Keeps room for its start, its end, and a note that the log was capped.
+        self.room = MAX_EVENTS - 3
         self.group_ids: Event = {}
         self.group_module: str | None = None
         self.group_room = 0
 
 
 class SpanIds:
-    """Hands out the ids for one recording. If it began after a span was opened, that span's parent is used."""
+    """Hands out the ids for one recording.
+
+    If it began after a span was opened, that span's parent is used.
+    """
 
     def __init__(self, trace_id: str) -> None:
         self._trace_id = trace_id
@@ -84,5 +90,6 @@ class SpanIds:
     def close(self, span: Span | None) -> Event:
         if not (opened := span.opened_in.get(self) if span else self._run):
             return self.within(span, {})
-        opened.room = opened.group_room = 0  # the span may be sent now, so a later event needs a new group
+        # The span may be sent now, so a later event needs a new group.
+        opened.room = opened.group_room = 0
         return opened.ids

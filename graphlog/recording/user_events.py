@@ -1,4 +1,6 @@
-"""Takes a call of a user's logger to the structlog pipeline, which is imported at the first such call."""
+"""Takes a call of a user's logger to the structlog pipeline, which is imported at the first such
+call.
+"""
 
 from __future__ import annotations
 
@@ -27,16 +29,25 @@ class LoggerConfig(NamedTuple):
 
 
 def deliver(
-    config: LoggerConfig, context: Mapping[str, Any], level: str, args: tuple[object, ...], fields: dict[str, Any]
+    config: LoggerConfig,
+    context: Mapping[str, Any],
+    level: str,
+    args: tuple[object, ...],
+    fields: dict[str, Any],
 ) -> None:
-    """`args` are the event and the arguments for its format string. A fault drops the event, and is reported."""
+    """`args` are the event and the arguments for its format string.
+
+    A fault drops the event, and is reported.
+    """
     name = config.name
     try:
         logger = _pipeline()(name, config.artifact, context, config.processors)
         getattr(logger, level)(fields.pop("event", args[0]), *args[1:], **fields)
     except Exception as error:
         signals.reraise_if_interrupt(error)
-        dispatcher.report_fault(f"logger {name}", f"an event of {name} was dropped: {describe(error)}")
+        dispatcher.report_fault(
+            f"logger {name}", f"an event of {name} was dropped: {describe(error)}"
+        )
 
 
 # This is what torch.compiler.disable sets. Calling that would import torch.

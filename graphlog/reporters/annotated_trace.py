@@ -1,4 +1,6 @@
-"""Writes a profiler trace again, with the owner on every kernel and a track of nested module spans, for Perfetto."""
+"""Writes a profiler trace again, with the owner on every kernel and a track of nested module spans,
+for Perfetto.
+"""
 
 from __future__ import annotations
 
@@ -46,8 +48,11 @@ def _annotated(events: list[msgspec.Raw], join: Join) -> Iterator[object]:
     for index, raw in enumerate(events):
         if charge := charges.get(index):
             event = msgspec.json.decode(raw)
-            yield event | {"args": event.get("args", {}) | arguments(charge.call, charge.in_backward)}
-        elif _CATEGORY.encode() not in bytes(raw):  # the spans of an earlier annotation are replaced
+            yield event | {
+                "args": event.get("args", {}) | arguments(charge.call, charge.in_backward)
+            }
+        # The spans of an earlier annotation are replaced.
+        elif _CATEGORY.encode() not in bytes(raw):
             yield raw
 
 
@@ -56,14 +61,18 @@ def _name(share: Share) -> str:
 
 
 def _arguments(call: Call, in_backward: bool) -> dict[str, Any]:
-    """A kernel with several owners is named after the one with the largest share, and lists them all."""
+    """A kernel with several owners is named after the one with the largest share, and lists them
+    all.
+    """
     counts = Counter(map(_name, call.shares))
     main = max(call.shares, key=lambda share: counts[_name(share)])
     owner = main.owner or {}
     arguments: dict[str, Any] = {"owner": _name(main), "phase": phase_of(main, in_backward)}
     arguments["labels"] = users_labels(owner.get("custom"))
     if len(counts) > 1:
-        arguments["owners"] = {name: round(count / len(call.shares), 3) for name, count in counts.most_common()}
+        arguments["owners"] = {
+            name: round(count / len(call.shares), 3) for name, count in counts.most_common()
+        }
     if "line" in owner:
         arguments["source"] = f"{owner.get('file')}:{owner['line']}"
     if nodes := [share.node for share in call.shares if share.node]:
@@ -72,12 +81,17 @@ def _arguments(call: Call, in_backward: bool) -> dict[str, Any]:
 
 
 def _levels(call: Call, in_backward: bool) -> list[str]:
-    """The spans around a kernel, outermost first: its phase, and the modules that hold all of its owners."""
+    """The spans around a kernel, outermost first: its phase, and the modules that hold all of its
+    owners.
+    """
     if call.shares[0].instead == OUTSIDE:
         return []
     phase = Counter(phase_of(share, in_backward) for share in call.shares).most_common(1)[0][0]
     paths = [share.owner.get("module", "").split(".") for share in call.shares if share.owner]
-    common = [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))]
+    common = [
+        parts[0]
+        for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))
+    ]
     return [phase, *(".".join(common[: count + 1]) for count, part in enumerate(common) if part)]
 
 
@@ -95,7 +109,10 @@ def _module_tracks(join: Join) -> Iterator[object]:
 
 
 def _spans(charges: list[Charge]) -> Iterator[tuple[float, int, float, str]]:
-    """The start, depth, end and name of each. A span lasts for as long as one kernel after another lies within it."""
+    """The start, depth, end and name of each.
+
+    A span lasts for as long as one kernel after another lies within it.
+    """
     levels_of = cache(_levels)
     opened: list[tuple[str, float]] = []
     end = float("-inf")

@@ -11,7 +11,12 @@ from graphlog.reporters.output import replacing
 
 def write(log: Log, output: str | os.PathLike[str]) -> int:
     """Returns the number of events written."""
-    with replacing(output, log) as temporary, database(log, writable=temporary.parent) as connection:
+    with (
+        replacing(output, log) as temporary,
+        database(log, writable=temporary.parent) as connection,
+    ):
         log.progress.show("writing Parquet")
-        copied = connection.execute(f"COPY events TO {literal(temporary)} (FORMAT parquet, COMPRESSION zstd)")
+        copied = connection.execute(
+            f"COPY events TO {literal(temporary)} (FORMAT parquet, COMPRESSION zstd)"
+        )
         return int(copied.fetchall()[0][0])

@@ -1,6 +1,7 @@
 """A log as a trace in the Trace Event JSON format, which Perfetto opens.
 
-Each process is a process there. A pair of `X.started` and `X.finished` lines is a slice, and any other line an instant.
+Each process is a process there. A pair of `X.started` and `X.finished` lines is a slice, and any
+other line an instant.
 """
 
 from __future__ import annotations
@@ -78,7 +79,13 @@ class _Process:
         self._instant = -1
 
     def _name(self, what: str, track: int, name: str) -> Record:
-        return {"ph": "M", "name": f"{what}_name", "pid": self._pid, "tid": self._pid + track, "args": {"name": name}}
+        return {
+            "ph": "M",
+            "name": f"{what}_name",
+            "pid": self._pid,
+            "tid": self._pid + track,
+            "args": {"name": name},
+        }
 
     def name_tracks(self, line: Line) -> Iterator[Record]:
         host = f"{line['host']}, " if "host" in line else ""
@@ -101,14 +108,25 @@ class _Process:
             # A copy step's verdicts share one time, and Perfetto would stack them thousands deep.
             self._instant = max(line["ts"], self._instant + 1)
             place = {"ts": self._instant, "pid": self._pid, "tid": self._pid + _TRACKS - 1}
-            yield {"ph": "i", "s": "t", "name": name, "cat": line["artifact"], **place, "args": _arguments(line)}
+            yield {
+                "ph": "i",
+                "s": "t",
+                "name": name,
+                "cat": line["artifact"],
+                **place,
+                "args": _arguments(line),
+            }
 
     def flush(self) -> Iterator[Record]:
-        """Perfetto wants the slices of a track to nest, so one that overlaps another goes to a further track."""
+        """Perfetto wants the slices of a track to nest, so one that overlaps another goes to a
+        further track.
+        """
         ends: dict[str | None, int] = {}
         for span in self._slices:
             if span.closer is None:  # it was abandoned or killed, so it ends with its parent
-                span.end = max(ends.get(span.opener.get("parent_span_id", ""), self._last), span.opener["ts"])
+                span.end = max(
+                    ends.get(span.opener.get("parent_span_id", ""), self._last), span.opener["ts"]
+                )
             ends[span.opener.get("span_id")] = span.end
         tracks: list[list[int]] = []  # the ends of the slices open on each
         for span in sorted(self._slices, key=lambda span: (span.opener["ts"], -span.end)):
@@ -116,12 +134,26 @@ class _Process:
             for stack in tracks:
                 while stack and stack[-1] <= start:
                     stack.pop()
-            track = next((n for n, stack in enumerate(tracks) if not stack or stack[-1] >= span.end), len(tracks))
+            track = next(
+                (n for n, stack in enumerate(tracks) if not stack or stack[-1] >= span.end),
+                len(tracks),
+            )
             if track == len(tracks):
                 tracks.append([])
                 yield self._name("thread", track, "compiles, overlapping" if track else "compiles")
             tracks[track].append(span.end)
             arguments = _arguments(span.closer or {"unfinished": True}) | _arguments(span.opener)
-            place = {"ts": start, "dur": span.end - start, "pid": self._pid, "tid": self._pid + track}
-            yield {"ph": "X", "name": span.name, "cat": span.opener["artifact"], **place, "args": arguments}
+            place = {
+                "ts": start,
+                "dur": span.end - start,
+                "pid": self._pid,
+                "tid": self._pid + track,
+            }
+            yield {
+                "ph": "X",
+                "name": span.name,
+                "cat": span.opener["artifact"],
+                **place,
+                "args": arguments,
+            }
         self._slices, self._open = [], {}

@@ -18,14 +18,22 @@ _finding: set[str] = set()  # another hook may ask all the finders, and so come 
 
 class _Finder:
     @staticmethod
-    def find_spec(name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> ModuleSpec | None:
+    def find_spec(
+        name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         finders = sys.meta_path
         if name not in _waiting or name in _finding or _FINDER not in finders:
             return None
-        later = [finder for finder in finders[finders.index(_FINDER) + 1 :] if hasattr(finder, "find_spec")]
+        later = [
+            finder
+            for finder in finders[finders.index(_FINDER) + 1 :]
+            if hasattr(finder, "find_spec")
+        ]
         _finding.add(name)
         try:
-            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+            spec = next(
+                filter(None, (finder.find_spec(name, path, target) for finder in later)), None
+            )
         finally:
             _finding.discard(name)
         if spec and hasattr(spec.loader, "exec_module"):
@@ -60,7 +68,9 @@ _FINDER = _Finder()
 
 @contextlib.contextmanager
 def random_state_kept() -> Iterator[None]:
-    """Some libraries draw a random number while they are imported, as `rich` does when structlog loads it."""
+    """Some libraries draw a random number while they are imported, as `rich` does when structlog
+    loads it.
+    """
     state = random.getstate()
     try:
         yield
@@ -80,7 +90,10 @@ def when_imported(name: str, callback: Callable[[], None]) -> None:
 
 
 def _position() -> int:
-    """Just ahead of the finder that finds torch. People put their own hooks at either end, and pop them again."""
+    """Just ahead of the finder that finds torch.
+
+    People put their own hooks at either end, and pop them again.
+    """
     inside = getattr(sys.modules.get("torch"), "__path__", None)
     for position, finder in enumerate(sys.meta_path):
         with signals.suppress(Exception):
@@ -90,7 +103,9 @@ def _position() -> int:
 
 
 def call_back_for_missed_imports() -> list[str]:
-    """Calls back for the modules that a finder ahead of ours has loaded, and returns their names."""
+    """Calls back for the modules that a finder ahead of ours has loaded, and returns
+    their names.
+    """
     missed = [name for name in list(_waiting) if name in sys.modules and not is_loading(name)]
     for name in missed:
         _call_back(name)
@@ -109,6 +124,9 @@ def cancel(name: str, callback: Callable[[], None]) -> None:
 
 
 def withdraw() -> None:
-    """Removes our finder, unless another thread is alive. Its import could then skip the finder after ours."""
+    """Removes our finder, unless another thread is alive.
+
+    Its import could then skip the finder after ours.
+    """
     if not _waiting and _FINDER in sys.meta_path and len(sys._current_frames()) == 1:
         sys.meta_path.remove(_FINDER)

@@ -1,7 +1,8 @@
 """Which run and rank this process belongs to.
 
-Ranks never talk to each other. Each derives the run's id from values that its launcher gives all ranks of this launch
-and no other launch. If there are none, each node gets a run of its own, so that two launches never share one.
+Ranks never talk to each other. Each derives the run's id from values that its launcher gives all
+ranks of this launch and no other launch. If there are none, each node gets a run of its own, so
+that two launches never share one.
 """
 
 from __future__ import annotations
@@ -31,7 +32,10 @@ def _values(*names: str) -> list[str]:
 
 
 def _slurm_tasks() -> int:
-    """The tasks of this `srun` step. A batch script or an interactive shell has SLURM's variables but is no step."""
+    """The tasks of this `srun` step.
+
+    A batch script or an interactive shell has SLURM's variables but is no step.
+    """
     step = _number("SLURM_STEP_ID", "SLURM_STEPID")
     if step is None or step >= _FIRST_SPECIAL_STEP or "SLURM_PTY_PORT" in os.environ:
         return 0
@@ -39,7 +43,9 @@ def _slurm_tasks() -> int:
 
 
 def launcher_rank() -> int | None:
-    """The rank that the innermost launcher gives. torchrun may run under mpirun, and either may run under SLURM."""
+    """The rank that the innermost launcher gives. torchrun may run under mpirun, and either may run
+    under SLURM.
+    """
     number = _number("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
     if number is None and (_slurm_tasks() > 1 or _number("SLURM_PROCID")):
         return _number("SLURM_PROCID")
@@ -88,7 +94,9 @@ def _scheduled(at_least: int) -> str | None:
     if (size := _number("OMPI_COMM_WORLD_SIZE")) and any(job := _values(*_MPI_JOB)):
         return _named("mpi", job) if size >= at_least else None
     if _slurm_tasks() >= at_least and (job_id := _number("SLURM_JOB_ID")) is not None:
-        return _named(f"slurm-{job_id}.{_number('SLURM_STEP_ID', 'SLURM_STEPID')}", _values(*_SLURM_JOB))
+        return _named(
+            f"slurm-{job_id}.{_number('SLURM_STEP_ID', 'SLURM_STEPID')}", _values(*_SLURM_JOB)
+        )
     return None
 
 
@@ -109,7 +117,9 @@ def launched_run_id() -> str | None:
     if "TORCHELASTIC_RUN_ID" not in os.environ:
         return _scheduled(at_least=2)
     nodes = _number("GROUP_WORLD_SIZE") or 1
-    return _named("torchrun", (nodes > 1 and _across_nodes(nodes)) or torchrun.this_launch_on_this_node())
+    return _named(
+        "torchrun", (nodes > 1 and _across_nodes(nodes)) or torchrun.this_launch_on_this_node()
+    )
 
 
 def is_split_by_node() -> bool:
@@ -118,7 +128,10 @@ def is_split_by_node() -> bool:
 
 
 def may_have_several_nodes() -> bool:
-    """For ranks that a program starts by itself, as with mp.spawn. WORLD_SIZE then often counts the nodes."""
+    """For ranks that a program starts by itself, as with mp.spawn.
+
+    WORLD_SIZE then often counts the nodes.
+    """
     address, size = os.environ.get("MASTER_ADDR", ""), _number("WORLD_SIZE") or 1
     return bool(address and not torchrun.is_loopback(address)) or size not in (1, world_size())
 
@@ -128,7 +141,8 @@ def new_run_id() -> str:
 
 
 def shared_run_id() -> tuple[str, bool]:
-    """The id that this process shares with its parent, its children and its peers, and whether it began here.
+    """The id that this process shares with its parent, its children and its peers, and whether it
+    began here.
 
     A launcher comes before a parent: torchrun's own process imports torch too, once on each node.
     """
@@ -138,9 +152,14 @@ def shared_run_id() -> tuple[str, bool]:
 
 
 def shared_dir(run: str, setting: str) -> str:
-    """The absolute path for the setting `dir`. A child in its parent's run gets its parent's, even after a chdir."""
+    """The absolute path for the setting `dir`.
+
+    A child in its parent's run gets its parent's, even after a chdir.
+    """
     key = f"{run} {setting!a} "
-    folder = _parents_dir.removeprefix(key) if _parents_dir.startswith(key) else os.path.abspath(setting)
+    folder = (
+        _parents_dir.removeprefix(key) if _parents_dir.startswith(key) else os.path.abspath(setting)
+    )
     os.environ[_INHERITED_DIR] = key + folder
     return folder
 

@@ -6,16 +6,19 @@ import os
 
 from graphlog.runtime import signals
 
-# How `graphlog run --profile` tells the processes that it starts to profile a few steps, and where to write the traces.
+# How `graphlog run --profile` tells the processes that it starts to profile a few steps, and where
+# to write the traces.
 TRACES_VARIABLE = "_GRAPHLOG_TRACES"
-MODULE_MARK = "graphlog: compiled code is called in "  # in those traces, followed by the path of a module
+# In those traces, followed by the path of a module.
+MODULE_MARK = "graphlog: compiled code is called in "
 
 
 def point_latest_at_new_run(folder: str) -> None:
-    """Called before the run's own `folder` exists, so that a run without events does not leave the last one as latest.
+    """Called before the run's own `folder` exists, so that a run without events does not leave the
+    last one as latest.
 
-    It does nothing if there is no folder of runs yet, or if the file system has no links. The commands then find the
-    newest run by its start time.
+    It does nothing if there is no folder of runs yet, or if the file system has no links. The
+    commands then find the newest run by its start time.
     """
     runs, name = os.path.split(folder)
     temporary = os.path.join(runs, f".latest-{os.urandom(6).hex()}")

@@ -1,4 +1,6 @@
-"""Leaves the job's signals alone: we swallow nothing that its handlers raise, and we cause no SIGPIPE."""
+"""Leaves the job's signals alone: we swallow nothing that its handlers raise, and we cause no
+SIGPIPE.
+"""
 
 from __future__ import annotations
 
@@ -20,15 +22,22 @@ def reraise_if_interrupt(error: BaseException) -> None:
 
 
 def is_interrupt(error: BaseException) -> bool:
-    """Whether the error is from a signal handler or the debugger. Python runs those in the middle of our code too."""
+    """Whether the error is from a signal handler or the debugger.
+
+    Python runs those in the middle of our code too.
+    """
     if type(error).__module__ in ("bdb", "pdb"):
         return True
     if type(error) is RecursionError:
         return False  # the stack has no room left for finding out
     handlers = [_code_of(signal.getsignal(number)) for number in range(1, signal.NSIG)]
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    # We check both the code and the arguments, since a handler may delete its arguments or install another handler.
-    return any(each.f_code in handlers or _got_a_signal(each, caller) for caller, each in itertools.pairwise(frames))
+    # We check both the code and the arguments, since a handler may delete its arguments or install
+    # another handler.
+    return any(
+        each.f_code in handlers or _got_a_signal(each, caller)
+        for caller, each in itertools.pairwise(frames)
+    )
 
 
 def _got_a_signal(frame: FrameType, caller: FrameType) -> bool:
@@ -36,7 +45,9 @@ def _got_a_signal(frame: FrameType, caller: FrameType) -> bool:
     given = [values.get(name) for name in names]
     if rest and type(values.get(rest)) is tuple:
         given += values[rest]
-    return any(second is caller and type(first) is int for first, second in itertools.pairwise(given))
+    return any(
+        second is caller and type(first) is int for first, second in itertools.pairwise(given)
+    )
 
 
 def _code_of(handler: object) -> object:
@@ -54,8 +65,13 @@ def suppress(kind: type[Exception]) -> Iterator[None]:
 
 
 def block_sigpipe() -> bool:
-    """Blocks SIGPIPE on this thread, since a job may stop ignoring it. Returns False if it was blocked already."""
-    return _CAN_BLOCK and signal.SIGPIPE not in signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGPIPE})
+    """Blocks SIGPIPE on this thread, since a job may stop ignoring it.
+
+    Returns False if it was blocked already.
+    """
+    return _CAN_BLOCK and signal.SIGPIPE not in signal.pthread_sigmask(
+        signal.SIG_BLOCK, {signal.SIGPIPE}
+    )
 
 
 def write_without_sigpipe(file: int, data: bytes) -> None:

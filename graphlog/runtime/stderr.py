@@ -1,4 +1,7 @@
-"""What graphlog tells the user on stderr. It does not use `warnings`, which a job may turn into exceptions."""
+"""What graphlog tells the user on stderr.
+
+It does not use `warnings`, which a job may turn into exceptions.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +17,16 @@ _warned: set[str] = set()
 
 
 def printable(text: str) -> str:
-    """Spells out control characters, so that a user's text cannot drive the terminal or fake a line."""
+    """Spells out control characters, so that a user's text cannot drive the terminal or fake a
+    line.
+    """
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def write_stderr(text: str) -> None:
-    """Bypasses Python's buffer, because bytes that a closed pipe leaves there would change the job's exit status."""
+    """Bypasses Python's buffer, because bytes that a closed pipe leaves there would change the
+    job's exit status.
+    """
     stream = sys.stderr
     if stream is not sys.__stderr__ or stream is None:
         stream.write(text)

@@ -1,4 +1,6 @@
-"""What a worker can learn about its torchrun launch, from its variables and, on Linux, from /proc."""
+"""What a worker can learn about its torchrun launch, from its variables and, on Linux,
+from /proc.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +22,9 @@ def _proc(path: str) -> str:
 
 
 def _status(pid: int) -> list[str]:
-    """The fields of /proc/PID/stat after the name: the parent is the second, the start time the twentieth."""
+    """The fields of /proc/PID/stat after the name: the parent is the second, the start time the
+    twentieth.
+    """
     return _proc(f"{pid}/stat").rpartition(")")[2].split()
 
 
@@ -28,7 +32,9 @@ def _agent() -> int:
     """The nearest ancestor that is no part of this worker, which may run behind a shell script."""
     marks = [f"\0{name}={os.environ.get(name)}\0" for name in ("TORCHELASTIC_RUN_ID", "LOCAL_RANK")]
     pid = os.getppid()
-    while all(mark in "\0" + _proc(f"{pid}/environ") for mark in marks) and (status := _status(pid)):
+    while all(mark in "\0" + _proc(f"{pid}/environ") for mark in marks) and (
+        status := _status(pid)
+    ):
         pid = int(status[1])
     return pid
 
@@ -39,14 +45,19 @@ def _machine() -> str:
 
 def is_agent() -> bool:
     """Whether this process may have started workers, which record runs of their own."""
-    return "torch.distributed.launcher.api" in sys.modules and "TORCHELASTIC_RUN_ID" not in os.environ
+    return (
+        "torch.distributed.launcher.api" in sys.modules and "TORCHELASTIC_RUN_ID" not in os.environ
+    )
 
 
 def this_launch_on_this_node() -> list[str]:
     """The same for a node's workers, through restarts, and different for each launch."""
     facts = [_machine(), os.environ["TORCHELASTIC_RUN_ID"]]
-    # An agent makes a temporary folder for its workers' errors: FOLDER/attempt_N/LOCAL_RANK/error.json.
-    if folder := re.fullmatch(r"(.+)[/\\]attempt_\d+[/\\].+", os.environ.get("TORCHELASTIC_ERROR_FILE", "")):
+    # An agent makes a temporary folder for its workers' errors:
+    # FOLDER/attempt_N/LOCAL_RANK/error.json.
+    if folder := re.fullmatch(
+        r"(.+)[/\\]attempt_\d+[/\\].+", os.environ.get("TORCHELASTIC_ERROR_FILE", "")
+    ):
         return [*facts, folder[1]]
     agent = _agent()
     return [*facts, str(agent), *_status(agent)[19:20]]

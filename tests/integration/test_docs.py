@@ -1,7 +1,8 @@
 """The manual's examples run, and its commands print what the pages say.
 
-Every `python` and `console` block is run, in a folder that holds the demo as train.py and a recording of it. In a
-`console` block, `...` stands for any text, and a command must exit with 0 unless `echo $?` shows another status.
+Every `python` and `console` block is run, in a folder that holds the demo as train.py and a
+recording of it. In a `console` block, `...` stands for any text, and a command must exit with 0
+unless `echo $?` shows another status.
 """
 
 import os
@@ -25,7 +26,11 @@ def blocks(page, language):
 
 
 def pages_with(language, *, but):
-    return [pytest.param(page, id=page.name) for page in PAGES if blocks(page, language) and page.name != but]
+    return [
+        pytest.param(page, id=page.name)
+        for page in PAGES
+        if blocks(page, language) and page.name != but
+    ]
 
 
 def commands(page):
@@ -39,7 +44,8 @@ def commands(page):
 
 def matches(shown, output):
     """Spacing is ignored, because the widths of columns depend on what `...` stands for."""
-    pieces = re.split(r"\.\.\.(?!,)", "".join(shown.split()))  # the dots in `q[..., :8]` are source code
+    # The dots in `q[..., :8]` are source code.
+    pieces = re.split(r"\.\.\.(?!,)", "".join(shown.split()))
     return re.fullmatch(".*".join(map(re.escape, pieces)), "".join(output.split()))
 
 
@@ -83,11 +89,20 @@ def test_the_shell_examples_print_what_the_page_says(page, folder):
     assert examples
     for command, shown, status in examples:
         done = subprocess.run(
-            command, shell=True, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            command,
+            shell=True,
+            cwd=folder,
+            env=env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
         )
         assert done.returncode == status, f"$ {command}\n{done.stdout}"
         output = done.stdout
-        if not same_torch:  # Another torch traces other nodes, so only the first line is compared, without numbers.
+        # Another torch traces other nodes, so only the first line is compared, without numbers.
+        if not same_torch:
             first_line = shown.removeprefix("...\n").splitlines()[0]
-            shown, output = (re.sub(r"\d+([.,]\d+)*", "0", text) for text in (f"...{first_line}...", output))
+            shown, output = (
+                re.sub(r"\d+([.,]\d+)*", "0", text) for text in (f"...{first_line}...", output)
+            )
         assert matches(shown, output), f"$ {command}\n{done.stdout}"

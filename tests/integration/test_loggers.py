@@ -20,7 +20,14 @@ def test_an_event_takes_the_same_route_with_its_compile(log):
         torch.compile(lambda x: x.sin(), backend=backend)(torch.ones(1))
     first, event, last = run.events
     assert (first["event"], last["counts"]["bucket.formed"]) == ("run.started", 1)
-    expected = {"artifact": "bucketing", "compile_id": "0/0", "nodes": ["sin"], "size": 4096, "step": 1, "v": 1}
+    expected = {
+        "artifact": "bucketing",
+        "compile_id": "0/0",
+        "nodes": ["sin"],
+        "size": 4096,
+        "step": 1,
+        "v": 1,
+    }
     assert event | expected | {"level": "debug", "logger": "my.module"} == event
 
 
@@ -49,4 +56,8 @@ def test_a_call_in_the_eager_part_of_a_compiled_region_is_recorded(log):
     with graphlog.capture("bucketing,annotation") as run:
         torch.compile(model, backend="eager")(torch.ones(1))
     assert named(run.events, "between")[0]["tensor"] == "<Tensor torch.float32 [1]>"
-    assert not [e for e in named(run.events, "compile.started") if "structlog" in e["file"] or "values" in e["file"]]
+    assert not [
+        e
+        for e in named(run.events, "compile.started")
+        if "structlog" in e["file"] or "values" in e["file"]
+    ]

@@ -25,5 +25,7 @@ def test_the_option_fails_tests_whose_compiles_have_errors(pytester, monkeypatch
     pytester.makepyfile(TESTS)
     result = pytester.runpytest_subprocess("--graphlog", "-p", "no:logging")
     result.assert_outcomes(passed=2, failed=2)
-    result.stdout.fnmatch_lines(["*test_wrong*", "error?orphan-backward?*", "*| hidden?:1? = patch.tanh()"])
+    result.stdout.fnmatch_lines(
+        ["*test_wrong*", "error?orphan-backward?*", "*| hidden?:1? = patch.tanh()"]
+    )
     assert "AssertionError" not in result.stdout.str()

@@ -16,12 +16,25 @@ def test_one_variable_records_an_unmodified_script(tmp_path):
     done = python(tmp_path, DEMO, GRAPHLOG="annotation")
     (file,), events = log_files(tmp_path), read_log(tmp_path)
     assert (
-        done.stderr == f"graphlog: {len(events)} events written to {file.resolve().relative_to(tmp_path.resolve())}\n"
+        done.stderr == f"graphlog: {len(events)} events written to "
+        f"{file.resolve().relative_to(tmp_path.resolve())}\n"
     )
-    assert [line for line in file.read_text().splitlines() if "no_forward_match" in line and "demo.py" in line]
+    assert [
+        line
+        for line in file.read_text().splitlines()
+        if "no_forward_match" in line and "demo.py" in line
+    ]
     first, last = events[0], events[-1]
-    assert (first["event"], first["command"][1:], "torch" in first["versions"]) == ("run.started", [str(DEMO)], True)
-    assert (last["event"], last["dropped"], sum(last["counts"].values())) == ("run.finished", 0, len(events) - 1)
+    assert (first["event"], first["command"][1:], "torch" in first["versions"]) == (
+        "run.started",
+        [str(DEMO)],
+        True,
+    )
+    assert (last["event"], last["dropped"], sum(last["counts"].values())) == (
+        "run.finished",
+        0,
+        len(events) - 1,
+    )
 
 
 def test_a_kill_in_the_middle_of_a_trace_loses_nothing(tmp_path):
@@ -51,7 +64,13 @@ def test_an_unsupported_torch(tmp_path):
 
 
 def test_filters_by_name_and_module(tmp_path):
-    python(tmp_path, DEMO, GRAPHLOG=1, GRAPHLOG_EVENTS="meta.*,-meta.indexed", GRAPHLOG_MODULES="layers.1")
+    python(
+        tmp_path,
+        DEMO,
+        GRAPHLOG=1,
+        GRAPHLOG_EVENTS="meta.*,-meta.indexed",
+        GRAPHLOG_MODULES="layers.1",
+    )
     events = read_log(tmp_path)
     assert {e["event"] for e in events[1:-1]} == {"meta.copied", "meta.skipped"}
     assert {e.get("owner", e)["module"][:8] for e in events[1:-1]} == {"layers.1"}
@@ -60,7 +79,9 @@ def test_filters_by_name_and_module(tmp_path):
 
 @pytest.mark.slow
 def test_beside_other_tools(tmp_path):
-    """TORCH_LOGS, TORCH_TRACE, coverage.py, the profiler, DataLoader workers and Inductor's compile workers at once."""
+    """TORCH_LOGS, TORCH_TRACE, coverage.py, the profiler, DataLoader workers and Inductor's compile
+    workers at once.
+    """
     program = """
         import torch
         from torch._inductor.async_compile import AsyncCompile
@@ -74,10 +95,20 @@ def test_beside_other_tools(tmp_path):
             print(any("addmm" in event.name for event in profile.events()))
     """
     (tmp_path / "train.py").write_text(textwrap.dedent(program))
-    env = {"TORCH_LOGS": "annotation", "TORCH_TRACE": tmp_path / "trace", "TORCHINDUCTOR_COMPILE_THREADS": 2}
-    done = python(tmp_path, "-m", "coverage", "run", "--include=train.py", "train.py", GRAPHLOG="all", **env)
+    env = {
+        "TORCH_LOGS": "annotation",
+        "TORCH_TRACE": tmp_path / "trace",
+        "TORCHINDUCTOR_COMPILE_THREADS": 2,
+    }
+    done = python(
+        tmp_path, "-m", "coverage", "run", "--include=train.py", "train.py", GRAPHLOG="all", **env
+    )
     assert done.stdout == "True\n", done.stderr
     assert len(log_files(tmp_path)) == len(re.findall("^graphlog:", done.stderr, re.M)) == 1
-    assert len(named(read_log(tmp_path), "seq_nr.assigned")) == done.stderr.count("Assigning new_seq_nr") > 0
+    assert (
+        len(named(read_log(tmp_path), "seq_nr.assigned"))
+        == done.stderr.count("Assigning new_seq_nr")
+        > 0
+    )
     assert "aot_joint_graph" in next((tmp_path / "trace").iterdir()).read_text()
     assert (tmp_path / ".coverage").exists()

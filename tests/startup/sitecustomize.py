@@ -1,4 +1,7 @@
-"""Runs in each Python that the tests start. Importing torch takes a third less time with fewer garbage collections."""
+"""Runs in each Python that the tests start.
+
+Importing torch takes a third less time with fewer garbage collections.
+"""
 
 import gc
 

@@ -13,7 +13,9 @@ def demo(tmp_path_factory):
     """A folder like one in which the demo was recorded."""
     folder = tmp_path_factory.mktemp("demo")
     (run := folder / "graphlog-runs" / "demo").mkdir(parents=True)
-    (run / "rank0.jsonl").write_bytes(gzip.decompress((ROOT / "tests/data/version-1.jsonl.gz").read_bytes()))
+    (run / "rank0.jsonl").write_bytes(
+        gzip.decompress((ROOT / "tests/data/version-1.jsonl.gz").read_bytes())
+    )
     (run.parent / "latest").symlink_to("demo")
     return folder
 
@@ -34,6 +36,8 @@ def own_events(tmp_path, events):
     graphlog.register_artifact("sizing", "For the tests of query")
     log = graphlog.get_artifact_logger(__name__, "sizing")
     with graphlog.capture("sizing") as run:
-        log.debug("bucket", size=4096, share=1, mixed=1, members=["a", "b"], **{"it's": '\x1b[31m,\n"中"'})
+        log.debug(
+            "bucket", size=4096, share=1, mixed=1, members=["a", "b"], **{"it's": '\x1b[31m,\n"中"'}
+        )
         log.debug("bucket", size=8, share=0.5, mixed="one", Size="L", Node=3)
     return write_log(tmp_path / "own.jsonl", events + named(run.events, "bucket"))

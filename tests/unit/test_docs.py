@@ -17,17 +17,26 @@ API_PAGE = (ROOT / "docs/python-api.md").read_text()
 
 def anchors(page):
     prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
-    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in re.findall(r"(?m)^#+ (.*)", prose)]
+    return [
+        re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+        for heading in re.findall(r"(?m)^#+ (.*)", prose)
+    ]
 
 
 def test_the_generated_parts_are_current():
     generated = runpy.run_path(str(ROOT / "docs/generate.py"))["generated"]()
-    assert [path.name for path, text in generated.items() if path.read_text() != text] == [], "run `make docs`"
+    assert [path.name for path, text in generated.items() if path.read_text() != text] == [], (
+        "run `make docs`"
+    )
 
 
 def test_every_setting_is_documented():
     page = (ROOT / "docs/settings.md").read_text()
-    assert [name for name in Settings().for_the_log() if f"| `{variable(name)}` | `{name}` |" not in page] == []
+    assert [
+        name
+        for name in Settings().for_the_log()
+        if f"| `{variable(name)}` | `{name}` |" not in page
+    ] == []
 
 
 @pytest.mark.parametrize("name", graphlog.__all__)

@@ -30,7 +30,10 @@ def huge(path):
     [
         (huge, "over 16 MiB"),
         (lambda path: path.write_bytes(gzip.compress(b" " * 2**20) * 2000), "over 16 MiB"),
-        (lambda path: path.write_text(json.dumps(LINE)[:-1] + ',"custom":' + '{"a":' * 2**21), "no graphlog event"),
+        (
+            lambda path: path.write_text(json.dumps(LINE)[:-1] + ',"custom":' + '{"a":' * 2**21),
+            "no graphlog event",
+        ),
     ],
     ids=["one endless line", "a gzip bomb", "deep nesting"],
 )
@@ -47,12 +50,16 @@ def test_the_longest_line_is_read(tmp_path):
     assert (done.returncode, done.stderr, "1 tick" in done.stdout) == (0, "", True)
 
 
-@pytest.mark.parametrize("write", [huge, lambda path: path.write_text("[" * (2**24 - 1))], ids=["size", "nesting"])
+@pytest.mark.parametrize(
+    "write", [huge, lambda path: path.write_text("[" * (2**24 - 1))], ids=["size", "nesting"]
+)
 def test_a_baseline_past_a_limit_is_refused(tmp_path, write):
     write(tmp_path / "known")
     (tmp_path / "log").write_text(json.dumps(LINE))
     done = command(tmp_path, "check", "log", "--baseline", "known")
-    assert (done.returncode, "cannot read the baseline known" in done.stderr) == (2, True), done.stderr
+    assert (done.returncode, "cannot read the baseline known" in done.stderr) == (2, True), (
+        done.stderr
+    )
 
 
 @pytest.mark.parametrize(
@@ -68,7 +75,11 @@ def test_a_baseline_past_a_limit_is_refused(tmp_path, write):
 def test_a_settings_file_past_a_limit_gives_one_warning(tmp_path, write):
     write(tmp_path / "g.toml")
     done = script(tmp_path, f"{CAPS}import graphlog\ngraphlog.enable(config='g.toml')")
-    assert (done.returncode, done.stderr.count("warning:"), "g.toml" in done.stderr) == (0, 1, True), done.stderr
+    assert (done.returncode, done.stderr.count("warning:"), "g.toml" in done.stderr) == (
+        0,
+        1,
+        True,
+    ), done.stderr
 
 
 def test_the_widest_range_of_ranks_takes_no_room(tmp_path):

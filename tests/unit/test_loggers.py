@@ -45,7 +45,9 @@ def test_a_field_keeps_one_type_and_ours_cannot_be_forged(log):
 
 def test_the_applications_own_structlog_is_neither_used_nor_changed(log):
     theirs = structlog.testing.LogCapture()
-    structlog.configure(processors=[theirs], wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
+    structlog.configure(
+        processors=[theirs], wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR)
+    )
     try:
         before = structlog.get_config()
         with graphlog.capture("bucketing") as run:
@@ -68,11 +70,16 @@ def test_a_bad_call_is_counted_and_does_not_raise(log, capsys):
 def test_events_from_many_threads_all_arrive(log):
     with graphlog.capture("bucketing") as run:
         threads = [
-            threading.Thread(target=lambda n=n: [log.info("tick", n=n, i=i) for i in range(200)]) for n in range(8)
+            threading.Thread(target=lambda n=n: [log.info("tick", n=n, i=i) for i in range(200)])
+            for n in range(8)
         ]
         [thread.start() for thread in threads]
         [thread.join() for thread in threads]
-    assert len({(e["n"], e["i"]) for e in named(run.events, "tick")}) == run.events[-1]["counts"]["tick"] == 1600
+    assert (
+        len({(e["n"], e["i"]) for e in named(run.events, "tick")})
+        == run.events[-1]["counts"]["tick"]
+        == 1600
+    )
 
 
 def test_names_are_checked():
@@ -89,7 +96,10 @@ def test_captures_nest(log):
             log.info("first"), log.info("second")
         log.info("third")
     assert [e["event"] for e in outer.events[1:-1]] == ["first", "second", "third"]
-    assert ([e["event"] for e in inner.events[1:-1]], inner.events[-1]["filtered"]) == (["second"], 1)
+    assert ([e["event"] for e in inner.events[1:-1]], inner.events[-1]["filtered"]) == (
+        ["second"],
+        1,
+    )
 
 
 def test_a_loggers_own_processors_can_change_and_drop_events(log):
@@ -99,16 +109,24 @@ def test_a_loggers_own_processors_can_change_and_drop_events(log):
         return event | {"large": True}
 
     processors = [structlog.processors.add_log_level, structlog.stdlib.add_logger_name, only_large]
-    filtered = graphlog.get_artifact_logger("other", "bucketing", processors=processors).bind(step=1)
+    filtered = graphlog.get_artifact_logger("other", "bucketing", processors=processors).bind(
+        step=1
+    )
     with graphlog.capture("bucketing") as run:
-        filtered.info("bucket", size=1), filtered.info("bucket", size=64), log.info("bucket", size=2)
+        (
+            filtered.info("bucket", size=1),
+            filtered.info("bucket", size=64),
+            log.info("bucket", size=2),
+        )
     large, unfiltered = named(run.events, "bucket")
     assert large.keys() - unfiltered.keys() == {"large", "step"}
     assert (large["size"], unfiltered["size"], run.events[-1]["dropped"]) == (64, 2, 0)
 
 
 def test_a_renderer_among_a_loggers_processors_is_explained(log, capsys):
-    rendered = graphlog.get_artifact_logger("other", "bucketing", processors=[structlog.processors.JSONRenderer()])
+    rendered = graphlog.get_artifact_logger(
+        "other", "bucketing", processors=[structlog.processors.JSONRenderer()]
+    )
     with graphlog.capture("bucketing"):
         rendered.info("bucket")
     assert "leave out any renderer" in warnings_in(capsys.readouterr().err)[0]

@@ -40,11 +40,15 @@ def replaying(pytester, demo_log):
 
 
 def test_a_baseline_alone_turns_the_check_on(replaying):
-    replaying.makepyfile("from replaying import replay\ndef test_wrong(): replay()\ndef test_other(): pass")
+    replaying.makepyfile(
+        "from replaying import replay\ndef test_wrong(): replay()\ndef test_other(): pass"
+    )
     baseline = replaying.makefile(".json", '{"graphlog_baseline": 1, "known": []}')
     result = replaying.runpytest_subprocess("--graphlog-baseline", baseline)
     result.assert_outcomes(passed=1, failed=1)
-    result.stdout.fnmatch_lines(["error?orphan-backward?*", "graphlog: checked 1 graph in 1 of 2 tests*reset()"])
+    result.stdout.fnmatch_lines(
+        ["error?orphan-backward?*", "graphlog: checked 1 graph in 1 of 2 tests*reset()"]
+    )
 
 
 def test_a_baseline_with_a_pass_under_its_earlier_name_still_holds(pytester):
@@ -61,7 +65,10 @@ def test_a_baseline_with_a_pass_under_its_earlier_name_still_holds(pytester):
     )
     options = ["-o", "graphlog_artifacts=passes", "--graphlog-baseline", "known.json"]
     for name, outcome in (("partial", "passed"), ("another_pass", "failed")):
-        known = {"graphlog_baseline": 1, "known": [{"rule": "wrong-copy", "code": "cos", "pass": name}]}
+        known = {
+            "graphlog_baseline": 1,
+            "known": [{"rule": "wrong-copy", "code": "cos", "pass": name}],
+        }
         pytester.makefile(".json", known=json.dumps(known))
         pytester.runpytest_subprocess(*options).assert_outcomes(**{outcome: 1})
 
@@ -82,20 +89,28 @@ def test_it_says_what_it_did_not_see_or_compile(replaying):
     result = replaying.runpytest_subprocess("--graphlog")
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(["*not seen: compile 1/0 had a cache hit*GRAPHLOG_FRESH=1*"])
-    result.stdout.fnmatch_lines(["graphlog: f (m.py:3) ran eagerly: a side effect", "*checked 1 graph in 1 of 1 test"])
+    result.stdout.fnmatch_lines(
+        ["graphlog: f (m.py:3) ran eagerly: a side effect", "*checked 1 graph in 1 of 1 test"]
+    )
     replaying.runpytest_subprocess("--graphlog", "-W", "error").assert_outcomes(failed=1)
 
 
 def test_it_warns_when_code_was_compiled_before_the_tests(replaying):
-    replaying.makepyfile("from replaying import replay\nreplay()\ndef test_served_from_memory(): pass")
+    replaying.makepyfile(
+        "from replaying import replay\nreplay()\ndef test_served_from_memory(): pass"
+    )
     result = replaying.runpytest_subprocess("--graphlog")
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*1 graph traced while the tests were imported*", "*no graph was checked*"])
+    result.stdout.fnmatch_lines(
+        ["*1 graph traced while the tests were imported*", "*no graph was checked*"]
+    )
     result.stdout.fnmatch_lines(["graphlog: checked 0 graphs in 0 of 1 test"])
 
 
 def test_a_wrong_artifact_is_a_usage_error_and_a_test_module_may_register_one(pytester):
-    pytester.makepyfile("import graphlog\ngraphlog.register_artifact('mine', '')\ndef test_nothing(): pass")
+    pytester.makepyfile(
+        "import graphlog\ngraphlog.register_artifact('mine', '')\ndef test_nothing(): pass"
+    )
     result = pytester.runpytest_subprocess("--graphlog", "-o", "graphlog_artifacts=mine,anotation")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*unknown artifact 'anotation'. Did you mean 'annotation'?"])

@@ -14,7 +14,8 @@ from support import cli, python, write_log
 def test_it_answers_as_the_commands_do(own_events):
     run = graphlog.read(own_events)
     assert run.events == [json.loads(line) for line in own_events.read_text().splitlines()]
-    with pytest.warns(UserWarning, match="excerpt"):  # the process that logged the user's events has no other line
+    # The process that logged the user's events has no other line.
+    with pytest.warns(UserWarning, match="excerpt"):
         assert run.findings() == json.loads(cli("check", own_events, "--json").stdout)["findings"]
     assert run.why("clone") + "\n" == cli("why", "clone", own_events).stdout
     assert run.query("FROM events").filter("event = 'bucket'").sum("size").fetchall() == [(4104,)]
@@ -24,22 +25,30 @@ def test_it_answers_as_the_commands_do(own_events):
 
 
 def test_the_ways_to_name_a_run(demo, events, tmp_path, monkeypatch):
-    halves = [write_log(tmp_path / "a.jsonl", events[:9]), write_log(tmp_path / "b.jsonl", events[9:])]
+    halves = [
+        write_log(tmp_path / "a.jsonl", events[:9]),
+        write_log(tmp_path / "b.jsonl", events[9:]),
+    ]
     monkeypatch.setenv("GRAPHLOG_DIR", str(demo / "graphlog-runs"))
     monkeypatch.chdir(demo)
-    runs = [graphlog.read(*logs) for logs in ([], ["graphlog-runs"], halves, [halves], [iter(halves)])]
+    runs = [
+        graphlog.read(*logs) for logs in ([], ["graphlog-runs"], halves, [halves], [iter(halves)])
+    ]
     monkeypatch.chdir(tmp_path)
     assert [run.events for run in runs] == [events] * 5
 
 
-def test_a_relation_outlives_its_run_and_then_leaves_no_file(demo_log, events, tmp_path, monkeypatch):
+def test_a_relation_outlives_its_run_and_then_leaves_no_file(
+    demo_log, events, tmp_path, monkeypatch
+):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     relation = graphlog.read(demo_log).query("SELECT event FROM events;").count("*")
     gc.collect()
     assert (relation.fetchall(), len(os.listdir(tmp_path))) == ([(len(events),)], 1)
     del relation
     gc.collect()
-    if tuple(map(int, duckdb.__version__.split(".")[:2])) >= (1, 5):  # with an older one, they stay until exit
+    # With an older one, they stay until exit.
+    if tuple(map(int, duckdb.__version__.split(".")[:2])) >= (1, 5):
         assert os.listdir(tmp_path) == []
 
 
@@ -68,7 +77,12 @@ def test_a_capture_is_the_same_class_and_can_be_queried_while_it_grows(demo_log)
 
 @pytest.mark.parametrize(
     "ask",
-    [lambda run: run.events, lambda run: run.findings(), lambda run: run.why("mm"), lambda run: run.query("SELECT 1")],
+    [
+        lambda run: run.events,
+        lambda run: run.findings(),
+        lambda run: run.why("mm"),
+        lambda run: run.query("SELECT 1"),
+    ],
 )
 def test_what_cannot_be_read_gives_a_warning(demo_log, tmp_path, ask):
     (torn := tmp_path / "torn.jsonl").write_bytes(demo_log.read_bytes()[:-40])
@@ -79,9 +93,14 @@ def test_what_cannot_be_read_gives_a_warning(demo_log, tmp_path, ask):
 
 @pytest.mark.parametrize(
     ("logs", "says"),
-    [("absent", "No such file"), (".", "no .jsonl log"), ("notes", "no graphlog event"), ([], "empty"),
-     ("pipe", "not a regular file")],
-)  # fmt: skip
+    [
+        ("absent", "No such file"),
+        (".", "no .jsonl log"),
+        ("notes", "no graphlog event"),
+        ([], "empty"),
+        ("pipe", "not a regular file"),
+    ],
+)
 def test_what_is_not_a_log_is_refused_at_once(tmp_path, monkeypatch, logs, says):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "notes").write_text("hello\n")
@@ -92,7 +111,11 @@ def test_what_is_not_a_log_is_refused_at_once(tmp_path, monkeypatch, logs, says)
 
 @pytest.mark.parametrize(
     ("sql", "says"),
-    [("SELECT nod FROM events", '"node"'), ("DROP VIEW events", "one SELECT"), ("FROM read_text('a')", "only the log")],
+    [
+        ("SELECT nod FROM events", '"node"'),
+        ("DROP VIEW events", "one SELECT"),
+        ("FROM read_text('a')", "only the log"),
+    ],
 )
 def test_a_wrong_query_is_explained(demo_log, tmp_path, monkeypatch, sql, says):
     monkeypatch.chdir(tmp_path)
@@ -105,7 +128,11 @@ def test_findings_warn_of_a_run_that_was_not_seen_whole(events, tmp_path):
     run = graphlog.read(write_log(tmp_path / "cut.jsonl", events[:40]))
     with pytest.warns(UserWarning, match="not seen: the log has no run.finished line"):
         assert run.findings() == []
-    assert run.caveats == json.loads(cli("check", tmp_path / "cut.jsonl", "--json").stdout)["caveats"] != []
+    assert (
+        run.caveats
+        == json.loads(cli("check", tmp_path / "cut.jsonl", "--json").stdout)["caveats"]
+        != []
+    )
 
 
 def test_a_capture_of_code_that_was_compiled_already_says_so():

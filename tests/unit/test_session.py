@@ -25,14 +25,19 @@ def test_children_write_files_of_their_own_and_a_silent_one_none(tmp_path, metho
         log.info("parent")
     """
     script(tmp_path, program, GRAPHLOG="mine")
-    files = [[json.loads(line)["event"] for line in file.read_text().splitlines()] for file in log_files(tmp_path)]
+    files = [
+        [json.loads(line)["event"] for line in file.read_text().splitlines()]
+        for file in log_files(tmp_path)
+    ]
     assert sorted(files) == [
         ["run.started", "child", "run.finished"],
         ["run.started", "parent", "parent", "run.finished"],
     ]
 
 
-def test_a_child_in_another_working_folder_joins_the_run_unless_it_has_a_folder_of_its_own(tmp_path):
+def test_a_child_in_another_working_folder_joins_the_run_unless_it_has_a_folder_of_its_own(
+    tmp_path,
+):
     program = f"""{LOGGER}
     import subprocess
     log.info("child" if sys.argv[1:] else "parent")
@@ -42,7 +47,10 @@ def test_a_child_in_another_working_folder_joins_the_run_unless_it_has_a_folder_
             subprocess.run([sys.executable, __file__, "child"], cwd="work", env=os.environ | env)
     """
     script(tmp_path, program, GRAPHLOG="mine")
-    assert sorted(e["event"] for e in read_log(tmp_path) if e["artifact"] == "mine") == ["child", "parent"]
+    assert sorted(e["event"] for e in read_log(tmp_path) if e["artifact"] == "mine") == [
+        "child",
+        "parent",
+    ]
     assert os.listdir(tmp_path / "work") == ["own"]
 
 
@@ -54,7 +62,9 @@ def test_a_named_run_that_is_started_again_follows_the_working_folder(tmp_path):
         log.info(folder)
     """
     script(tmp_path, program)
-    assert [len(named(read_log(tmp_path / place), "second")) for place in ("first", "first/second")] == [0, 1]
+    assert [
+        len(named(read_log(tmp_path / place), "second")) for place in ("first", "first/second")
+    ] == [0, 1]
 
 
 def test_a_fork_while_another_thread_writes_does_not_hang(tmp_path):
@@ -93,7 +103,10 @@ def test_a_bad_setting_warns_once_and_the_log_is_whole(tmp_path, env, says):
 
 
 def test_help_lists_the_users_artifacts_too(tmp_path):
-    assert re.search(r"annotation +Every.*\n(.*\n)*  mine +My own", script(tmp_path, LOGGER, GRAPHLOG="help").stderr)
+    assert re.search(
+        r"annotation +Every.*\n(.*\n)*  mine +My own",
+        script(tmp_path, LOGGER, GRAPHLOG="help").stderr,
+    )
 
 
 @pytest.mark.parametrize(("rank", "lines"), [(0, 502), (3, 0), (5, 502)])

@@ -9,8 +9,12 @@ from graphlog.recording.exporter import find_exporters
 from graphlog.settings import Settings, load, variable
 from support import ROOT
 
-TOML = 'artifacts = ["annotation", "passes"]\n\nranks = "0,4-7"\nmax_size = "1.5 MB"\nrepair = true\n'
-EXPECTED = Settings(artifacts=("annotation", "passes"), ranks=((0, 0), (4, 7)), max_size=1_572_864, repair=True)
+TOML = (
+    'artifacts = ["annotation", "passes"]\n\nranks = "0,4-7"\nmax_size = "1.5 MB"\nrepair = true\n'
+)
+EXPECTED = Settings(
+    artifacts=("annotation", "passes"), ranks=((0, 0), (4, 7)), max_size=1_572_864, repair=True
+)
 
 
 def from_file(path, data):
@@ -21,7 +25,10 @@ def from_file(path, data):
 def test_arguments_beat_variables_which_beat_the_file(tmp_path):
     (file := tmp_path / "g.toml").write_text('dir = "file"\nrun = "file"\nexport = "console"')
     environ = {"GRAPHLOG_CONFIG": str(file), "GRAPHLOG_DIR": "variable", "GRAPHLOG_RUN": "variable"}
-    assert load({"dir": "argument"}, environ) == (Settings(dir="argument", run="variable", export=("console",)), [])
+    assert load({"dir": "argument"}, environ) == (
+        Settings(dir="argument", run="variable", export=("console",)),
+        [],
+    )
 
 
 @pytest.mark.parametrize("off", ["", "0", " off "])
@@ -109,12 +116,18 @@ def test_no_variable_raises(environ):
     assert loaded.max_size >= 0
 
 
-_toml_values = st.sampled_from(["1", "-1", "1.5", "inf", "true", "[]", "[[1]]", "{a = 1}", "1979-05-27", "''", "'x'"])
-_lines = st.builds("{} = {}".format, st.sampled_from(_NAMES), _toml_values).map(str.encode) | st.binary(max_size=12)
+_toml_values = st.sampled_from(
+    ["1", "-1", "1.5", "inf", "true", "[]", "[[1]]", "{a = 1}", "1979-05-27", "''", "'x'"]
+)
+_lines = st.builds("{} = {}".format, st.sampled_from(_NAMES), _toml_values).map(
+    str.encode
+) | st.binary(max_size=12)
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(_lines, max_size=4))
 def test_no_file_raises(tmp_path, lines):
     loaded, _ = from_file(tmp_path / "g.toml", b"\n".join(lines))
-    assert {name: type(getattr(loaded, name)) for name in _NAMES} == {n: type(getattr(Settings, n)) for n in _NAMES}
+    assert {name: type(getattr(loaded, name)) for name in _NAMES} == {
+        n: type(getattr(Settings, n)) for n in _NAMES
+    }

@@ -1,4 +1,7 @@
-"""Delivers the same spans to several destinations. Each has its own queue, so a stuck one holds up no other."""
+"""Delivers the same spans to several destinations.
+
+Each has its own queue, so a stuck one holds up no other.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,9 @@ class Delivery:
         blocking: bool = False,
         on_loss: Callable[[str, str], None] | None = None,
     ) -> None:
-        self._senders = [Sender(transport, blocking=blocking, on_loss=on_loss) for transport in transports]
+        self._senders = [
+            Sender(transport, blocking=blocking, on_loss=on_loss) for transport in transports
+        ]
 
     def put(self, span: EncodedSpan) -> None:
         for sender in self._senders:

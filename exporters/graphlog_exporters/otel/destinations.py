@@ -1,6 +1,8 @@
-"""Chooses where a trace goes: to the `span_exporter` argument, to what OTEL_TRACES_EXPORTER names, or over OTLP.
+"""Chooses where a trace goes: to the `span_exporter` argument, to what OTEL_TRACES_EXPORTER names,
+or over OTLP.
 
-Each transport is imported only when it is chosen, because each brings a library that is slow to import.
+Each transport is imported only when it is chosen, because each brings a library that is slow to
+import.
 """
 
 from __future__ import annotations
@@ -19,7 +21,8 @@ from graphlog_exporters.otel import variables
 from graphlog_exporters.otel.transport import Transport
 
 _ENTRY_POINT_GROUP = "opentelemetry_traces_exporter"
-# The SDK's names for OTLP, with the protocol that each implies. graphlog's own sender serves all three.
+# The SDK's names for OTLP, with the protocol that each implies. graphlog's own sender serves all
+# three.
 _OTLP_PROTOCOLS = {"otlp": None, "otlp_proto_http": "http/protobuf", "otlp_proto_grpc": "grpc"}
 
 
@@ -36,16 +39,24 @@ def choose(span_exporter: Any = None) -> tuple[list[Transport], list[str]]:
 
 
 def _known_names() -> list[str]:
-    """The specification says to ignore an unknown name with a warning, which may leave the default."""
+    """The specification says to ignore an unknown name with a warning, which may leave
+    the default.
+    """
     names = [name for name in variables.exporter_names() if name != "none"]
     if unknown := [name for name in names if name not in _OTLP_PROTOCOLS]:
         installed = {*_OTLP_PROTOCOLS, *_installed_exporters()}
         names = [name for name in names if name in installed]
         for name in unknown:
             if name not in installed:
-                hint = did_you_mean(name, installed, cutoff=0.7) or f" There are: {', '.join(sorted(installed))}."
+                hint = (
+                    did_you_mean(name, installed, cutoff=0.7)
+                    or f" There are: {', '.join(sorted(installed))}."
+                )
                 effect = "it is ignored" if names else "otlp is used"
-                warn(f"OTEL_TRACES_EXPORTER names {name[:80]!r}, which is not installed, so {effect}.{hint}")
+                warn(
+                    f"OTEL_TRACES_EXPORTER names {name[:80]!r}, which is not installed, so "
+                    f"{effect}.{hint}"
+                )
     return names or ["otlp"]
 
 
@@ -57,9 +68,13 @@ def _from_argument(exporter: Any) -> Transport:
     from graphlog_exporters.otel.sdk_transport import SdkTransport
 
     export = getattr(exporter, "export", None)
-    name = f"the class {exporter.__name__}" if isinstance(exporter, type) else type(exporter).__name__
+    name = (
+        f"the class {exporter.__name__}" if isinstance(exporter, type) else type(exporter).__name__
+    )
     if isinstance(exporter, type) or not callable(export) or inspect.iscoroutinefunction(export):
-        raise GraphlogError(f"span_exporter must be an instance of OpenTelemetry's SpanExporter, and got {name}")
+        raise GraphlogError(
+            f"span_exporter must be an instance of OpenTelemetry's SpanExporter, and got {name}"
+        )
     return SdkTransport(name, lambda: exporter, shut_down=False)
 
 
@@ -75,9 +90,13 @@ def _from_name(name: str) -> Transport:
         signals.reraise_if_interrupt(error)
         raise GraphlogError(f"{destination} could not be loaded: {describe(error)}") from None
     if name == "console" and sys.stdout is sys.__stdout__:
-        # It gets a stream of its own. Through sys.stdout, a full pipe would hang the job at exit, and a closed pipe
-        # would change its exit status.
-        return SdkTransport(destination, lambda: exporter_class(out=os.fdopen(1, "w", closefd=False)), shut_down=True)
+        # It gets a stream of its own. Through sys.stdout, a full pipe would hang the job at exit,
+        # and a closed pipe would change its exit status.
+        return SdkTransport(
+            destination,
+            lambda: exporter_class(out=os.fdopen(1, "w", closefd=False)),
+            shut_down=True,
+        )
     return SdkTransport(destination, exporter_class, shut_down=True)
 
 
@@ -90,5 +109,7 @@ def _otlp_transport(protocol: str | None) -> Transport:
     try:
         from graphlog_exporters.otel.grpc_transport import GrpcTransport
     except ImportError:
-        raise GraphlogError("the protocol grpc needs grpcio, which comes with graphlog's extra [grpc]") from None
+        raise GraphlogError(
+            "the protocol grpc needs grpcio, which comes with graphlog's extra [grpc]"
+        ) from None
     return GrpcTransport(settings)

@@ -1,7 +1,8 @@
 """Encodes spans as OTLP protobuf messages.
 
-Protobuf reads concatenated messages as one merged message. So each distinct attribute is encoded once and cached, and
-an event is a concatenation of its encoded attributes. That is several times faster than building message objects.
+Protobuf reads concatenated messages as one merged message. So each distinct attribute is encoded
+once and cached, and an event is a concatenation of its encoded attributes. That is several times
+faster than building message objects.
 """
 
 from __future__ import annotations
@@ -14,7 +15,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, InstrumentationScope, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import (
+    AnyValue,
+    ArrayValue,
+    InstrumentationScope,
+    KeyValue,
+)
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, ScopeSpans, Span, Status
 
@@ -29,7 +35,9 @@ _NOT_ATTRIBUTES = frozenset({"ts", "trace_id", "span_id", "parent_span_id"})
 # Protobuf tags: a field's number shifted left by three bits, plus its wire type.
 _EVENT_TIME_TAG, _SPAN_ATTRIBUTE_TAG, _SPAN_EVENT_TAG = b"\x09", b"\x4a", b"\x5a"
 _RESOURCE_SPANS_TAG, _SCOPE_SPANS_TAG, _SPAN_TAG = b"\x0a", b"\x12", b"\x12"
-_SCOPE = ScopeSpans(scope=InstrumentationScope(name="graphlog", version=__version__)).SerializeToString()
+_SCOPE = ScopeSpans(
+    scope=InstrumentationScope(name="graphlog", version=__version__)
+).SerializeToString()
 _SAMPLED = 1
 
 
@@ -43,7 +51,10 @@ class EncodedSpan(NamedTuple):
 
 
 class _FieldCache:
-    """Encodes the fields of a line, and remembers the short ones. `functools.lru_cache` here is a quarter slower."""
+    """Encodes the fields of a line, and remembers the short ones.
+
+    `functools.lru_cache` here is a quarter slower.
+    """
 
     def __init__(self) -> None:
         self._by_key: defaultdict[str, dict[object, bytes]] = defaultdict(dict)
@@ -79,7 +90,9 @@ def encode_event(line: Mapping[str, Any]) -> bytes:
     fields = _encode_fields(line)
     fields.append(_EVENT_TIME_TAG + struct.pack("<Q", _nanoseconds(line["ts"])))
     message = b"".join(fields)
-    return _embed(_SPAN_EVENT_TAG, message if len(message) <= MAX_EVENT_BYTES else _without_largest(fields))
+    return _embed(
+        _SPAN_EVENT_TAG, message if len(message) <= MAX_EVENT_BYTES else _without_largest(fields)
+    )
 
 
 def encode_span(
@@ -120,7 +133,10 @@ def encode_span(
 
 
 def encode_resource(attributes: Mapping[str, object]) -> bytes:
-    pairs = [KeyValue(key=sanitize_text(key), value=_any_value(value)) for key, value in attributes.items()]
+    pairs = [
+        KeyValue(key=sanitize_text(key), value=_any_value(value))
+        for key, value in attributes.items()
+    ]
     return _serialize(ResourceSpans(resource=Resource(attributes=pairs)))
 
 
@@ -143,7 +159,9 @@ def _encode_field(key: str, value: Any) -> bytes:
 
 
 def _any_value(value: object) -> AnyValue:
-    """Anything but a scalar or a list of one type of scalar is sent as JSON text, which every backend keeps."""
+    """Anything but a scalar or a list of one type of scalar is sent as JSON text, which every
+    backend keeps.
+    """
     if isinstance(value, str):
         return AnyValue(string_value=sanitize_text(value, MAX_EVENT_BYTES))
     if isinstance(value, bool):
@@ -152,9 +170,17 @@ def _any_value(value: object) -> AnyValue:
         return AnyValue(int_value=value)
     if isinstance(value, float):
         return AnyValue(double_value=value)
-    if isinstance(value, list | tuple) and {*map(type, value)} in (set(), {str}, {int}, {float}, {bool}):
+    if isinstance(value, list | tuple) and {*map(type, value)} in (
+        set(),
+        {str},
+        {int},
+        {float},
+        {bool},
+    ):
         return AnyValue(array_value=ArrayValue(values=[_any_value(item) for item in value]))
-    return AnyValue() if value is None else AnyValue(string_value=msgspec.json.encode(value).decode())
+    return (
+        AnyValue() if value is None else AnyValue(string_value=msgspec.json.encode(value).decode())
+    )
 
 
 def _without_largest(fields: list[bytes]) -> bytes:
@@ -187,7 +213,9 @@ def _serialize(message: Any) -> bytes:
 
 
 def _embed(tag: bytes, message: bytes) -> bytes:
-    """An encoded message as a field of another: the tag, the length as a varint, and the message."""
+    """An encoded message as a field of another: the tag, the length as a varint, and the
+    message.
+    """
     size = len(message)
     while size > 127:
         tag += bytes((size & 127 | 128,))

@@ -16,12 +16,21 @@ from graphlog_exporters.otel.transport import SendResult, Transport
 from graphlog_exporters.otel.variables import USER_AGENT, OtlpSettings
 
 _METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-_RETRYABLE = ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")
+_RETRYABLE = (
+    "CANCELLED",
+    "DEADLINE_EXCEEDED",
+    "ABORTED",
+    "OUT_OF_RANGE",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+)
 _HTTP_HINT = "Set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf, or name the gRPC port, usually 4317"
 
 
 class GrpcTransport(Transport):
-    """Opens a channel for each request, because gRPC's connections do not survive the fork of a data loader."""
+    """Opens a channel for each request, because gRPC's connections do not survive the fork of a
+    data loader.
+    """
 
     def __init__(self, settings: OtlpSettings) -> None:
         self.destination = settings.url_without_secrets
@@ -32,7 +41,11 @@ class GrpcTransport(Transport):
         try:
             with self._open_channel() as channel:
                 export = channel.unary_unary(_METHOD)
-                body = export(encode_request(spans), timeout=settings.timeout, metadata=[*settings.headers.items()])
+                body = export(
+                    encode_request(spans),
+                    timeout=settings.timeout,
+                    metadata=[*settings.headers.items()],
+                )
         except grpc.RpcError as error:
             return self._failure(error)
         return read_success(ExportTraceServiceResponse.FromString(body), settings)
@@ -41,10 +54,16 @@ class GrpcTransport(Transport):
         code, details, delay = error.code().name, error.details() or "", _retry_delay(error)
         if "http1.x server" in details:
             return SendResult(f"it does not speak gRPC. {_HTTP_HINT}")
-        # Without RetryInfo, RESOURCE_EXHAUSTED means a limit that the same request would exceed again.
+        # Without RetryInfo, RESOURCE_EXHAUSTED means a limit that the same request would exceed
+        # again.
         retry = code in _RETRYABLE or (code == "RESOURCE_EXHAUSTED" and delay is not None)
         problem = f"{code}: {without_secrets(details, self._settings)}"
-        return SendResult(problem, retry=retry, retry_after=delay or 0.0, unreachable="failed to connect" in details)
+        return SendResult(
+            problem,
+            retry=retry,
+            retry_after=delay or 0.0,
+            unreachable="failed to connect" in details,
+        )
 
     def _open_channel(self) -> grpc.Channel:
         settings, url = self._settings, urlsplit(self._settings.url)
@@ -54,7 +73,9 @@ class GrpcTransport(Transport):
         if url.scheme == "http":
             return grpc.insecure_channel(address, options, compression)
         files = (settings.certificate, settings.client_key, settings.client_certificate)
-        credentials = grpc.ssl_channel_credentials(*(Path(file).read_bytes() if file else None for file in files))
+        credentials = grpc.ssl_channel_credentials(
+            *(Path(file).read_bytes() if file else None for file in files)
+        )
         return grpc.secure_channel(address, credentials, options, compression)
 
 

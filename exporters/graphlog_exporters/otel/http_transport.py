@@ -23,7 +23,10 @@ from graphlog_exporters.otel.variables import USER_AGENT, OtlpSettings
 
 _RETRYABLE = (429, 502, 503, 504)
 _MAX_RESPONSE_BYTES = 2**16
-_GRPC_HINT = "If this is a gRPC port, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc or name the HTTP port, usually 4318"
+_GRPC_HINT = (
+    "If this is a gRPC port, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc or name the HTTP port, "
+    "usually 4318"
+)
 
 
 class HttpTransport(Transport):
@@ -32,24 +35,39 @@ class HttpTransport(Transport):
         self._settings = settings
         self._has_responded = False
         self._session = session = requests.Session()
-        session.headers.update({"user-agent": USER_AGENT, **settings.headers, "content-type": "application/x-protobuf"})
+        session.headers.update(
+            {"user-agent": USER_AGENT, **settings.headers, "content-type": "application/x-protobuf"}
+        )
         if settings.compression != "none":
             session.headers["content-encoding"] = settings.compression
         if "authorization" in settings.headers:
-            session.auth = lambda request: request  # otherwise requests replaces the header with a .netrc entry
+            # Otherwise requests replaces the header with a .netrc entry.
+            session.auth = lambda request: request
         if settings.client_certificate:
             key = settings.client_key
-            session.cert = (settings.client_certificate, key) if key else settings.client_certificate
+            session.cert = (
+                (settings.client_certificate, key) if key else settings.client_certificate
+            )
 
     def send(self, spans: Sequence[EncodedSpan]) -> SendResult:
         settings, request = self._settings, encode_request(spans)
         if settings.compression != "none":
-            request = gzip.compress(request, 1) if settings.compression == "gzip" else zlib.compress(request, 1)
+            request = (
+                gzip.compress(request, 1)
+                if settings.compression == "gzip"
+                else zlib.compress(request, 1)
+            )
         verify = settings.certificate or True
         try:
-            # Following a redirect would turn the POST into a GET, or hand the headers to another host.
+            # Following a redirect would turn the POST into a GET, or hand the headers to another
+            # host.
             with self._session.post(
-                settings.url, request, timeout=settings.timeout, verify=verify, allow_redirects=False, stream=True
+                settings.url,
+                request,
+                timeout=settings.timeout,
+                verify=verify,
+                allow_redirects=False,
+                stream=True,
             ) as response:
                 return self._read_response(response)
         except requests.Timeout:
@@ -64,23 +82,34 @@ class HttpTransport(Transport):
         causes: list[BaseException] = [error]
         while deeper := causes[-1].__cause__ or causes[-1].__context__:
             causes.append(deeper)
-        # A gRPC server either answers in HTTP/2 or hangs up, depending on its library and on timing.
+        # A gRPC server either answers in HTTP/2 or hangs up, depending on its library and on
+        # timing.
         if any(type(cause) is http.client.BadStatusLine for cause in causes):
             return SendResult(f"it does not speak HTTP/1.1. {_GRPC_HINT}")
         cause = next((cause for cause in reversed(causes) if isinstance(cause, OSError)), error)
         problem = without_secrets(cause.strerror or type(cause).__name__, self._settings)
         if isinstance(cause, ConnectionResetError | BrokenPipeError) and not self._has_responded:
             problem = f"it closed the connection without answering. {_GRPC_HINT}"
-        return SendResult(problem, retry=not isinstance(error, requests.exceptions.SSLError), unreachable=True)
+        return SendResult(
+            problem, retry=not isinstance(error, requests.exceptions.SSLError), unreachable=True
+        )
 
     def _read_response(self, response: requests.Response) -> SendResult:
         self._has_responded = True
-        status, content_type, body = response.status_code, response.headers.get("content-type", ""), _body(response)
-        problem = f"it answered {status} {without_secrets(response.reason or '', self._settings)}".strip()
+        status, content_type, body = (
+            response.status_code,
+            response.headers.get("content-type", ""),
+            _body(response),
+        )
+        problem = (
+            f"it answered {status} {without_secrets(response.reason or '', self._settings)}".strip()
+        )
         if 300 <= status < 400:
             return SendResult(f"{problem}; redirects are not followed, so name the final address")
         if not 200 <= status < 300:
-            if "html" not in content_type and (message := without_secrets(_error_message(body), self._settings)):
+            if "html" not in content_type and (
+                message := without_secrets(_error_message(body), self._settings)
+            ):
                 problem += f": {message}"
             retry_after = _seconds(response.headers.get("retry-after", ""))
             return SendResult(problem, retry=status in _RETRYABLE, retry_after=retry_after)
@@ -99,7 +128,8 @@ def _body(response: requests.Response) -> bytes:
 
 def _export_response(body: bytes, content_type: str) -> ExportTraceServiceResponse:
     response = ExportTraceServiceResponse()
-    # Some backends answer just "OK". Older versions of protobuf raise TypeError for JSON that is not an object.
+    # Some backends answer just "OK". Older versions of protobuf raise TypeError for JSON that is
+    # not an object.
     with contextlib.suppress(DecodeError, json_format.ParseError, TypeError):
         if "json" in content_type:
             json_format.Parse(body.decode(errors="replace"), response, ignore_unknown_fields=True)
@@ -109,7 +139,9 @@ def _export_response(body: bytes, content_type: str) -> ExportTraceServiceRespon
 
 
 def _error_message(body: bytes) -> str:
-    """OTLP asks for a Status message, but proxies and some backends answer in plain text or JSON."""
+    """OTLP asks for a Status message, but proxies and some backends answer in plain text
+    or JSON.
+    """
     text = " ".join(body.decode(errors="replace").split())
     return read_status(body).message or (text if text.isprintable() else "")
 

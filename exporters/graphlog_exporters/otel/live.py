@@ -16,7 +16,9 @@ from graphlog_exporters.otel.trace_size import TraceSize
 
 
 class OtelExporter:
-    """Encodes on the emitting thread, so that a burst cannot outrun it, and sends from threads of its own."""
+    """Encodes on the emitting thread, so that a burst cannot outrun it, and sends from threads of
+    its own.
+    """
 
     inline = True
 
@@ -35,7 +37,8 @@ class OtelExporter:
         if self._sending:
             for event in events:
                 self._builder.add(event)
-            # The wait at exit counts from the last event, so that the waits of other exporters do not add to it.
+            # The wait at exit counts from the last event, so that the waits of other exporters do
+            # not add to it.
             if events[-1]["event"] == "run.finished":
                 self._deadline = time.monotonic() + CLOSE_SECONDS
 
@@ -47,7 +50,8 @@ class OtelExporter:
             self._builder.finish()
         finally:
             reports = self._delivery.close(self._deadline or time.monotonic() + CLOSE_SECONDS)
-        self._warn_if_provider_is_bypassed()  # again, since the application may have set one after our first event
+        # again, since the application may have set one after our first event.
+        self._warn_if_provider_is_bypassed()
         self.dropped = max(report.lost_events for report in reports)
         reached = " and ".join(report.destination for report in reports if report.is_complete)
         parts = [f"trace {self._trace_id} sent to {reached}"] if reached else []
@@ -64,12 +68,15 @@ class OtelExporter:
         self._trace_id = run_started["trace_id"]
         span_exporter = self._info.settings.span_exporter
         has_argument = span_exporter is not None
-        if reason := variables.why_disabled(has_argument=has_argument) or variables.why_not_sampled(run_started):
+        if reason := variables.why_disabled(has_argument=has_argument) or variables.why_not_sampled(
+            run_started
+        ):
             self.outcome = f"no trace sent: {reason}"
             return
         transports, problems = destinations.choose(span_exporter)
         for problem in problems:
-            warn(f"{'one destination gets no trace' if transports else 'no trace is sent'}: {problem}")
+            effect = "one destination gets no trace" if transports else "no trace is sent"
+            warn(f"{effect}: {problem}")
         if not transports:
             self.outcome = f"no trace sent; {self._how_to_send_later()}"
             return
@@ -86,41 +93,63 @@ class OtelExporter:
             self._warn_if_provider_is_bypassed()
 
     def _ranks_in_trace(self, run_started: Event) -> int:
-        """Only the first rank that records speaks for all of them, so that a large job gets one warning."""
-        ranks = list(filter(self._info.settings.records_rank, range(run_started.get("world_size", 1))))
+        """Only the first rank that records speaks for all of them, so that a large job gets one
+        warning.
+        """
+        ranks = list(
+            filter(self._info.settings.records_rank, range(run_started.get("world_size", 1)))
+        )
         return len(ranks) if ranks[:1] == [self._info.rank] else 1
 
     def _end_recording(self) -> None:
-        """Exit handlers run newest first, so this runs before the application's provider shuts the exporter down."""
+        """Exit handlers run newest first, so this runs before the application's provider shuts the
+        exporter down.
+        """
         if self._sending:
             graphlog.disable()
 
     def _warn_if_provider_is_bypassed(self) -> None:
-        """The provider is not used: its BatchSpanProcessor would drop the application's spans in a burst of ours."""
+        """The provider is not used: its BatchSpanProcessor would drop the application's spans in a
+        burst of ours.
+        """
         if self._default_destination and _application_has_provider():
             warn(
-                f"the trace goes to {self._default_destination}, and not through the application's TracerProvider. "
-                "To send it to that provider's exporter, call graphlog.enable(..., span_exporter=exporter). "
+                f"the trace goes to {self._default_destination}, and not through the "
+                "application's TracerProvider. "
+                "To send it to that provider's exporter, call graphlog.enable(..., "
+                "span_exporter=exporter). "
                 "To keep this destination without the warning, set OTEL_TRACES_EXPORTER=otlp"
             )
 
     def _warn_of_loss(self, destination: str, cause: str) -> None:
-        warn(f"the trace is incomplete: {destination}: {cause}", key=f"otel {self._trace_id} {destination}")
+        warn(
+            f"the trace is incomplete: {destination}: {cause}",
+            key=f"otel {self._trace_id} {destination}",
+        )
 
     def _how_to_send_later(self) -> str:
         settings = self._info.settings
         if "json" not in settings.export:
             return "with GRAPHLOG_EXPORT=json,otel a run can be sent again later"
         level = " --level summary" if settings.otel_level == "summary" else ""
-        return f"to send it later: graphlog export --to otel{level} {shlex.quote(self._info.folder)}"
+        return (
+            f"to send it later: graphlog export --to otel{level} {shlex.quote(self._info.folder)}"
+        )
 
 
 def _warn_if_it_draws_on_random(exporter: object) -> None:
-    """The draws cannot be undone, since the job runs meanwhile. A provider's span ids draw on `random` anyway."""
-    is_otlp = any(base.__module__.startswith("opentelemetry.exporter.otlp.") for base in type(exporter).__mro__)
+    """The draws cannot be undone, since the job runs meanwhile.
+
+    A provider's span ids draw on `random` anyway.
+    """
+    is_otlp = any(
+        base.__module__.startswith("opentelemetry.exporter.otlp.")
+        for base in type(exporter).__mro__
+    )
     if is_otlp and not _application_has_provider():
         warn(
-            "the SDK's OTLP exporter can draw from Python's `random`, which changes what a seeded job draws next. "
+            "the SDK's OTLP exporter can draw from Python's `random`, which changes what a seeded "
+            "job draws next. "
             "Without span_exporter, graphlog sends OTLP itself and leaves `random` alone"
         )
 
@@ -128,6 +157,9 @@ def _warn_if_it_draws_on_random(exporter: object) -> None:
 def _application_has_provider() -> bool:
     from opentelemetry import trace
 
-    if "OTEL_PYTHON_TRACER_PROVIDER" in os.environ:  # then asking for the global provider would create it
+    # Then asking for the global provider would create it.
+    if "OTEL_PYTHON_TRACER_PROVIDER" in os.environ:
         return True
-    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+    return not isinstance(
+        trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider
+    )

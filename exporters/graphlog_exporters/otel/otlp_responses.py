@@ -18,7 +18,9 @@ def without_secrets(text: str, settings: OtlpSettings) -> str:
     """A server's message as one short line, with any credentials that it echoed masked."""
     url = urlsplit(settings.url)
     secrets = [*settings.headers.values(), url.password or "", *re.findall(r"=([^&]+)", url.query)]
-    words = {word for secret in secrets for word in (secret, *unquote(secret).split()) if len(word) >= 4}
+    words = {
+        word for secret in secrets for word in (secret, *unquote(secret).split()) if len(word) >= 4
+    }
     for word in sorted(words, key=len, reverse=True):
         text = text.replace(word, MASK)
     return " ".join(text.split())[:200]
@@ -34,7 +36,10 @@ def read_success(response: ExportTraceServiceResponse, settings: OtlpSettings) -
 
 
 def read_status(data: bytes) -> Status:
-    """The google.rpc.Status that describes a failure. It is empty if the server sent something else."""
+    """The google.rpc.Status that describes a failure.
+
+    It is empty if the server sent something else.
+    """
     try:
         return Status.FromString(data)
     except DecodeError:

@@ -1,4 +1,6 @@
-"""Builds the trace of a stored log, which may hold several processes, and adds `check`'s findings to it."""
+"""Builds the trace of a stored log, which may hold several processes, and adds `check`'s findings
+to it.
+"""
 
 from __future__ import annotations
 
@@ -34,11 +36,14 @@ class Replay:
         return sum(builder.unfinished_count for builder in self._builders)
 
     def add_events(self, events: Iterable[Event]) -> Iterator[Event]:
-        """Yields each event once it is added, so that the caller can check the log in the same reading."""
+        """Yields each event once it is added, so that the caller can check the log in the same
+        reading.
+        """
         for event in events:
             process = event["rank"], event["pid"], event["run"]
             builder = self._by_process.get(process)
-            if builder is None or event["event"] == "run.started":  # process ids repeat across restarts
+            # Process ids repeat across restarts.
+            if builder is None or event["event"] == "run.started":
                 builder = self._by_process[process] = self._new_builder(event)
             builder.add(event)
             if "graph" in event:
@@ -46,7 +51,9 @@ class Replay:
             yield event
 
     def add_findings(self, findings: Iterable[Mapping[str, Any]]) -> None:
-        for (rank, pid, graph), findings_of_graph in groupby(findings, itemgetter("rank", "pid", "graph")):
+        for (rank, pid, graph), findings_of_graph in groupby(
+            findings, itemgetter("rank", "pid", "graph")
+        ):
             builder = self._by_graph.get((rank, pid, graph)) or self._builders[-1]
             while batch := list(islice(findings_of_graph, MAX_EVENTS)):
                 builder.add_findings(graph, batch)

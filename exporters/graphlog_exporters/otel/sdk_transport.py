@@ -1,4 +1,6 @@
-"""Sends spans through a `SpanExporter` of the OpenTelemetry SDK, such as its console exporter or a vendor's."""
+"""Sends spans through a `SpanExporter` of the OpenTelemetry SDK, such as its console exporter or a
+vendor's.
+"""
 
 from __future__ import annotations
 
@@ -23,16 +25,21 @@ _SCOPE = InstrumentationScope("graphlog", __version__)
 
 
 class SdkTransport(Transport):
-    """Decodes the queued OTLP bytes, so that an exporter gets the very spans that graphlog's own sender would send.
+    """Decodes the queued OTLP bytes, so that an exporter gets the very spans that graphlog's own
+    sender would send.
 
-    The spans pass through no tracer and no span processor, so the SDK's limits and id generator do not apply.
-    `shut_down` is False for an exporter that belongs to the application, which may go on using it.
+    The spans pass through no tracer and no span processor, so the SDK's limits and id generator do
+    not apply. `shut_down` is False for an exporter that belongs to the application, which may go on
+    using it.
     """
 
-    # A batch should end quickly: Python aborts at exit if another thread is still writing to stdout.
+    # A batch should end quickly: Python aborts at exit if another thread is still writing to
+    # stdout.
     batch_bytes = 2**18
 
-    def __init__(self, destination: str, create: Callable[[], SpanExporter], *, shut_down: bool) -> None:
+    def __init__(
+        self, destination: str, create: Callable[[], SpanExporter], *, shut_down: bool
+    ) -> None:
         self.destination = destination
         self._create, self._shut_down = create, shut_down
 
@@ -41,13 +48,16 @@ class SdkTransport(Transport):
 
     def send(self, spans: Sequence[EncodedSpan]) -> SendResult:
         """A failed batch is not sent again: the SDK leaves retries to the exporter."""
-        resource = Resource(_attributes(ResourceSpans.FromString(spans[0].resource).resource.attributes))
+        resource = Resource(
+            _attributes(ResourceSpans.FromString(spans[0].resource).resource.attributes)
+        )
         readable = [_readable_span(Span.FromString(span.data), resource) for span in spans]
         try:
             result = _call("its export()", lambda: self._exporter.export(readable))
         except GraphlogError as error:
             return SendResult(str(error))
-        # The SDK's processors ignore the result, so exporters that return None are common, and they work.
+        # The SDK's processors ignore the result, so exporters that return None are common, and they
+        # work.
         if result is None or result is SpanExportResult.SUCCESS:
             return SendResult()
         return SendResult(f"its export() returned {getattr(result, 'name', type(result).__name__)}")
@@ -77,7 +87,10 @@ def _readable_span(span: Span, resource: Resource) -> ReadableSpan:
         parent=_context(span.trace_id, span.parent_span_id, state) if span.parent_span_id else None,
         resource=resource,
         attributes=_attributes(span.attributes),
-        events=[Event(event.name, _attributes(event.attributes), event.time_unix_nano) for event in span.events],
+        events=[
+            Event(event.name, _attributes(event.attributes), event.time_unix_nano)
+            for event in span.events
+        ],
         links=[Link(_context(link.trace_id, link.span_id), {}) for link in span.links],
         status=Status(StatusCode.ERROR, span.status.message) if failed else Status(),
         start_time=span.start_time_unix_nano,
@@ -88,7 +101,9 @@ def _readable_span(span: Span, resource: Resource) -> ReadableSpan:
 
 def _context(trace_id: bytes, span_id: bytes, state: TraceState | None = None) -> SpanContext:
     ids = int.from_bytes(trace_id, "big"), int.from_bytes(span_id, "big")
-    return SpanContext(*ids, is_remote=False, trace_flags=TraceFlags(TraceFlags.SAMPLED), trace_state=state)
+    return SpanContext(
+        *ids, is_remote=False, trace_flags=TraceFlags(TraceFlags.SAMPLED), trace_state=state
+    )
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:

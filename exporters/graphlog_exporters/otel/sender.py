@@ -1,4 +1,6 @@
-"""A queue of encoded spans, bounded in bytes, and the thread that delivers them and counts what is lost."""
+"""A queue of encoded spans, bounded in bytes, and the thread that delivers them and counts what is
+lost.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +21,18 @@ from graphlog_exporters.otel.encoding import EncodedSpan
 from graphlog_exporters.otel.transport import SendResult, Transport
 
 MAX_QUEUED_BYTES = 192 * 2**20
-_GROUP_SHARE = 0.9  # of the queue. The rest is kept for the spans of runs, compiles, phases and graphs.
+# Of the queue. The rest is kept for the spans of runs, compiles, phases and graphs.
+_GROUP_SHARE = 0.9
 _BLOCKING_QUEUED_BYTES = 4 * 2**20
 _BATCH_SPANS = 512
 _BATCH_WAIT_SECONDS = 1.0
-_LAST_BATCH_SECONDS = 0.5  # no batch starts this close to the deadline, so that the thread is idle when Python exits
+# No batch starts this close to the deadline, so that the thread is idle when Python exits.
+_LAST_BATCH_SECONDS = 0.5
 _BACKOFF_SECONDS = (0.25, 0.5, 1, 2, 4, 8, 15, 30)
-_BLOCKING_RETRY_SECONDS = 15.0  # a replay gives up on a request sooner, because somebody is waiting for it
-_BLOCKING_MAX_DELAY_SECONDS = 60.0  # and it gives up at once if the server asks for a longer delay than this
+# A replay gives up on a request sooner, because somebody is waiting for it.
+_BLOCKING_RETRY_SECONDS = 15.0
+# And it gives up at once if the server asks for a longer delay than this.
+_BLOCKING_MAX_DELAY_SECONDS = 60.0
 
 
 @dataclasses.dataclass
@@ -39,7 +45,8 @@ class DeliveryReport:
     lost_spans: int = 0
     lost_events: int = 0
     is_exact: bool = True  # a partial rejection says how many spans were lost, but not which
-    is_flushed: bool = False  # an SDK exporter may accept spans and keep them in a buffer of its own
+    # An SDK exporter may accept spans and keep them in a buffer of its own.
+    is_flushed: bool = False
     cause: str = ""
 
     @property
@@ -49,19 +56,28 @@ class DeliveryReport:
     def describe_loss(self) -> str:
         if not self.lost_spans:
             return f"the spans were handed to {self.destination}, which may not have delivered them"
-        events = f", with {'' if self.is_exact else 'up to '}{self.lost_events:,} of {self.events:,} events,"
+        events = (
+            f", with {'' if self.is_exact else 'up to '}{self.lost_events:,} of "
+            f"{self.events:,} events,"
+        )
         spans = f"{self.lost_spans:,} of {self.spans:,} spans"
         return f"{spans}{events if self.events else ''} were not delivered to {self.destination}"
 
 
 class Sender:
-    """In `blocking` mode, for replays, `put` waits for room in the queue, and the first failed request is the last.
+    """In `blocking` mode, for replays, `put` waits for room in the queue, and the first failed
+    request is the last.
 
-    `on_loss` is called with the destination and the cause when a request fails before closing starts.
+    `on_loss` is called with the destination and the cause when a request fails before closing
+    starts.
     """
 
     def __init__(
-        self, transport: Transport, *, blocking: bool = False, on_loss: Callable[[str, str], None] | None = None
+        self,
+        transport: Transport,
+        *,
+        blocking: bool = False,
+        on_loss: Callable[[str, str], None] | None = None,
     ) -> None:
         self._transport, self._blocking, self._on_loss = transport, blocking, on_loss
         self._queue: deque[EncodedSpan] = deque()
@@ -83,16 +99,25 @@ class Sender:
             report.events += span.event_count
             report.lost_events += span.event_count
             if self._blocking:
-                self._changed.wait_for(lambda: self._stopped or self._queued_bytes < _BLOCKING_QUEUED_BYTES)
+                self._changed.wait_for(
+                    lambda: self._stopped or self._queued_bytes < _BLOCKING_QUEUED_BYTES
+                )
             if self._stopped:
                 return
-            if self._queued_bytes + size > MAX_QUEUED_BYTES * (_GROUP_SHARE if span.is_group else 1):
+            if self._queued_bytes + size > MAX_QUEUED_BYTES * (
+                _GROUP_SHARE if span.is_group else 1
+            ):
                 full = f"{MAX_QUEUED_BYTES // 2**20} MiB were waiting to be sent"
-                report.cause = report.cause or (f"{self._last_problem}, and {full}" if self._last_problem else full)
+                report.cause = report.cause or (
+                    f"{self._last_problem}, and {full}" if self._last_problem else full
+                )
                 return
             self._queue.append(span)
             self._queued_bytes += size
-            if len(self._queue) == 1 or self._queued_bytes - size < self._transport.batch_bytes <= self._queued_bytes:
+            if (
+                len(self._queue) == 1
+                or self._queued_bytes - size < self._transport.batch_bytes <= self._queued_bytes
+            ):
                 self._changed.notify_all()
 
     def start_closing(self, deadline: float) -> None:
@@ -108,7 +133,9 @@ class Sender:
             self._stop()
             self._queue.clear()
             timed_out = "it had not finished when the wait at exit ran out"
-            return dataclasses.replace(self._report, cause=self._report.cause or self._last_problem or timed_out)
+            return dataclasses.replace(
+                self._report, cause=self._report.cause or self._last_problem or timed_out
+            )
 
     def _seconds_left(self) -> float:
         return math.inf if self._deadline is None else self._deadline - time.monotonic()
@@ -134,12 +161,17 @@ class Sender:
                 self._record(batch, result)
                 self._announce(result.problem)
                 if result.warning:
-                    warn(f"{destination} accepted the spans and said: {result.warning}", key=f"otel {destination}")
+                    warn(
+                        f"{destination} accepted the spans and said: {result.warning}",
+                        key=f"otel {destination}",
+                    )
             self._transport.close()
             self._report.is_flushed = True
         except Exception as error:
             is_ours = isinstance(error, GraphlogError)
-            self._last_problem = str(error) if is_ours else f"sending stopped with {type(error).__name__}"
+            self._last_problem = (
+                str(error) if is_ours else f"sending stopped with {type(error).__name__}"
+            )
             self._announce(self._last_problem)
         self._stop()
 
@@ -148,17 +180,24 @@ class Sender:
             self._on_loss(self._report.destination, problem)
 
     def _next_batch(self) -> list[EncodedSpan]:
-        """Waits for spans, and takes one request's worth of them. The batch is empty when there will be no more."""
+        """Waits for spans, and takes one request's worth of them.
+
+        The batch is empty when there will be no more.
+        """
         with self._changed:
             queue, limit = self._queue, self._transport.batch_bytes
             self._changed.wait_for(lambda: queue or self._is_closing())
-            self._changed.wait_for(lambda: self._queued_bytes >= limit or self._is_closing(), _BATCH_WAIT_SECONDS)
+            self._changed.wait_for(
+                lambda: self._queued_bytes >= limit or self._is_closing(), _BATCH_WAIT_SECONDS
+            )
             if self._seconds_left() < _LAST_BATCH_SECONDS:
                 return []
             batch: list[EncodedSpan] = []
             size = 0
             while queue and not self._stopped and len(batch) < _BATCH_SPANS:
-                if batch and (size + len(queue[0].data) > limit or queue[0].resource != batch[0].resource):
+                if batch and (
+                    size + len(queue[0].data) > limit or queue[0].resource != batch[0].resource
+                ):
                     break
                 batch.append(queue.popleft())
                 size += len(batch[-1].data)
@@ -172,25 +211,42 @@ class Sender:
             somebody_waits = self._blocking or self._is_closing()
             try:
                 result = self._transport.send(batch)
-            except Exception as error:  # only its type is shown, because its text may quote a header
+            # Only its type is shown, because its text may quote a header.
+            except Exception as error:
                 result = SendResult(f"sending failed with {type(error).__name__}")
             self._last_problem = result.problem
-            if not result.retry or backoff is None or (result.unreachable and somebody_waits and attempt):
+            if (
+                not result.retry
+                or backoff is None
+                or (result.unreachable and somebody_waits and attempt)
+            ):
                 break
-            if self._blocking and time.monotonic() - began > _BLOCKING_RETRY_SECONDS and not result.retry_after:
+            if (
+                self._blocking
+                and time.monotonic() - began > _BLOCKING_RETRY_SECONDS
+                and not result.retry_after
+            ):
                 break
             if self._blocking and result.retry_after > _BLOCKING_MAX_DELAY_SECONDS:
-                return SendResult(f"{result.problem}; it asks for a retry in {result.retry_after:,.0f} s")
+                return SendResult(
+                    f"{result.problem}; it asks for a retry in {result.retry_after:,.0f} s"
+                )
             if not self._wait_to_retry(backoff, min(result.retry_after, threading.TIMEOUT_MAX / 2)):
                 break
         return result
 
     def _wait_to_retry(self, backoff: float, retry_after: float) -> bool:
-        """False if no time is left for a retry. Closing shortens our own backoff, but never the server's delay."""
+        """False if no time is left for a retry.
+
+        Closing shortens our own backoff, but never the server's delay.
+        """
         began = time.monotonic()
-        backoff *= 0.75 + os.urandom(1)[0] / 512  # jitter that spreads the ranks out and leaves `random` alone
+        # Jitter that spreads the ranks out and leaves `random` alone.
+        backoff *= 0.75 + os.urandom(1)[0] / 512
         with self._changed:
-            if not self._is_closing() and self._changed.wait_for(self._is_closing, max(backoff, retry_after)):
+            if not self._is_closing() and self._changed.wait_for(
+                self._is_closing, max(backoff, retry_after)
+            ):
                 backoff = 0
             retry_at = began + max(backoff if self._blocking else min(backoff, 1), retry_after)
             if self._deadline is not None and retry_at > self._deadline:
@@ -204,9 +260,12 @@ class Sender:
             report = self._report
             report.cause = report.cause or result.problem
             report.lost_spans -= accepted
-            # Assume that the largest spans were rejected, so that the count of lost events is an upper bound.
+            # Assume that the largest spans were rejected, so that the count of lost events is an
+            # upper bound.
             report.lost_events -= sum(sorted(span.event_count for span in batch)[:accepted])
             report.is_exact &= rejected in (0, len(batch))
             out_of_retries_at_exit = self._is_closing() and result.retry
-            if out_of_retries_at_exit or (self._blocking and result.problem and result.rejected is None):
+            if out_of_retries_at_exit or (
+                self._blocking and result.problem and result.rejected is None
+            ):
                 self._stop()

@@ -1,8 +1,9 @@
 """Groups one process's lines into spans, and hands over each span as soon as it is complete.
 
-Every line already has the id of the span that holds it, so a live run and its replay give the same trace. A line
-`X.started` opens a span of kind X, and `X.finished` closes it. Lines about nodes belong to groups: spans with no
-opening or closing line, which end when the next group under the same parent begins or when the parent ends.
+Every line already has the id of the span that holds it, so a live run and its replay give the same
+trace. A line `X.started` opens a span of kind X, and `X.finished` closes it. Lines about nodes
+belong to groups: spans with no opening or closing line, which end when the next group under the
+same parent begins or when the parent ends.
 """
 
 from __future__ import annotations
@@ -25,7 +26,9 @@ _MAX_GRAPHS_AWAITING_VERDICTS = 1024
 _MAX_OPEN_GROUPS = 256
 _GROUP, _PLACEHOLDER = "group", "placeholder"
 _LATE_EVENTS = "late events"
-_KIND_OPENED_BY = {name: name.removesuffix(".started") for name in KINDS if name.endswith(".started")}
+_KIND_OPENED_BY = {
+    name: name.removesuffix(".started") for name in KINDS if name.endswith(".started")
+}
 _KIND_CLOSED_BY = {f"{kind}.finished": kind for kind in _KIND_OPENED_BY.values()}
 
 
@@ -56,10 +59,17 @@ def _derived_id(*parts: object) -> str:
 
 
 class SpanBuilder:
-    """`replay` is for a stored log, which may lack the lines that open spans and may have findings added."""
+    """`replay` is for a stored log, which may lack the lines that open spans and may have findings
+    added.
+    """
 
     def __init__(
-        self, deliver: Callable[[EncodedSpan], None], size: TraceSize, *, summary: bool, replay: bool = False
+        self,
+        deliver: Callable[[EncodedSpan], None],
+        size: TraceSize,
+        *,
+        summary: bool,
+        replay: bool = False,
     ) -> None:
         self.unfinished_count = 0  # the spans that a killed process left open
         self._deliver, self._size, self._summary, self._replay = deliver, size, summary, replay
@@ -70,9 +80,12 @@ class SpanBuilder:
         self._open: dict[str, _Span] = {}
         self._open_groups: dict[str, _Span] = {}  # by their parent's id
         self._unsent_graphs: dict[str, _Span] = {}  # by graph id
-        self._awaiting_verdicts: dict[str, _Span] = {}  # graphs that have ended before their copy step, by span id
-        self._ended_ids: set[str] = set()  # spans that have ended, and that a later line may still name
-        self._graph_positions: dict[str, tuple[str, int]] = {}  # in a replay: each graph's span id and end time
+        # Graphs that have ended before their copy step, by span id.
+        self._awaiting_verdicts: dict[str, _Span] = {}
+        # Spans that have ended, and that a later line may still name.
+        self._ended_ids: set[str] = set()
+        # In a replay: each graph's span id and end time.
+        self._graph_positions: dict[str, tuple[str, int]] = {}
 
     def add(self, line: Event) -> None:
         name, time = line["event"], line["ts"]
@@ -85,7 +98,11 @@ class SpanBuilder:
             self._last_time = max(time, self._last_time)
         if not self._summary:
             self._add_event(span, encoding.encode_event(line))
-        key = (name, line.get("source"), line.get("reason")) if name in KINDS else attributes.USER_EVENT
+        key = (
+            (name, line.get("source"), line.get("reason"))
+            if name in KINDS
+            else attributes.USER_EVENT
+        )
         span.counts[key] = span.counts.get(key, 0) + 1
         if "joint" in line:
             self._count_verdict(line)
@@ -94,7 +111,10 @@ class SpanBuilder:
             and "graph" in line
             and (line["graph"] not in self._graph_positions or name == "graph.finished")
         ):
-            self._graph_positions[line["graph"]] = (span.kind == _GROUP and span.parent_id) or span.id, time
+            self._graph_positions[line["graph"]] = (
+                (span.kind == _GROUP and span.parent_id) or span.id,
+                time,
+            )
         if name in _KIND_CLOSED_BY:
             if span.kind in (_KIND_CLOSED_BY[name], _PLACEHOLDER) and "span_id" in line:
                 self._close(span, line)
@@ -102,19 +122,34 @@ class SpanBuilder:
             self._mark_cache_result(span, line)
 
     def add_findings(self, graph: str, findings: Sequence[Mapping[str, Any]]) -> None:
-        """Sends up to `MAX_EVENTS` findings about one graph as a `check` span under that graph's span."""
-        parent_id, time = self._graph_positions.get(graph) or (self._root.id if self._root else None, self._last_time)
-        span = _Span(self._new_id(parent_id, graph), parent_id, "check", f"check {graph}", time, time)
+        """Sends up to `MAX_EVENTS` findings about one graph as a `check` span under that graph's
+        span.
+        """
+        parent_id, time = self._graph_positions.get(graph) or (
+            self._root.id if self._root else None,
+            self._last_time,
+        )
+        span = _Span(
+            self._new_id(parent_id, graph), parent_id, "check", f"check {graph}", time, time
+        )
         rules = [finding["rule"] for finding in findings]
-        span.attributes = {"graphlog.graph": graph} | {f"graphlog.finding.{rule}": rules.count(rule) for rule in rules}
-        span.error = next((finding["message"] for finding in findings if finding["severity"] == "error"), None)
+        span.attributes = {"graphlog.graph": graph} | {
+            f"graphlog.finding.{rule}": rules.count(rule) for rule in rules
+        }
+        span.error = next(
+            (finding["message"] for finding in findings if finding["severity"] == "error"), None
+        )
         if not self._summary:
             for finding in findings:
-                self._add_event(span, encoding.encode_event({"event": "check.finding", "ts": time, **finding}))
+                self._add_event(
+                    span, encoding.encode_event({"event": "check.finding", "ts": time, **finding})
+                )
         self._send(span)
 
     def finish(self) -> None:
-        """Ends the spans that are still open, as a killed process leaves them, at the time of the last line."""
+        """Ends the spans that are still open, as a killed process leaves them, at the time of the
+        last line.
+        """
         self._end_all(clean_exit=False)
 
     def _read_process(self, first_line: Event) -> None:
@@ -129,7 +164,11 @@ class SpanBuilder:
 
     def _start(self, span_id: str, line: Event) -> _Span:
         """The span for a line whose span id is not open."""
-        time, parent_id, kind = line["ts"], line.get("parent_span_id"), _KIND_OPENED_BY.get(line["event"])
+        time, parent_id, kind = (
+            line["ts"],
+            line.get("parent_span_id"),
+            _KIND_OPENED_BY.get(line["event"]),
+        )
         self._last_time = max(time, self._last_time)
         if span_id in self._ended_ids:  # a backend must not get the same id twice
             if (late := self._open_groups.get(span_id)) and late.name == _LATE_EVENTS:
@@ -143,7 +182,13 @@ class SpanBuilder:
         else:
             return self._start_placeholder(span_id, time)
         parent = self._open.get(span.parent_id or "")
-        if self._replay and kind != "run" and span.parent_id and not parent and span.parent_id not in self._ended_ids:
+        if (
+            self._replay
+            and kind != "run"
+            and span.parent_id
+            and not parent
+            and span.parent_id not in self._ended_ids
+        ):
             parent = self._start_placeholder(span.parent_id, time)
         span.top_level_id = parent.top_level_id if parent and parent is not self._root else span.id
         if span.kind == _GROUP and span.parent_id:
@@ -153,7 +198,9 @@ class SpanBuilder:
 
     def _span_opened_by(self, line: Event, span_id: str, kind: str) -> _Span:
         name, time = attributes.span_name(kind, line), line["ts"]
-        span = _Span(span_id, line.get("parent_span_id"), kind, name, time, time, link=line.get("link"))
+        span = _Span(
+            span_id, line.get("parent_span_id"), kind, name, time, time, link=line.get("link")
+        )
         span.attributes = attributes.span_attributes(line)
         if kind == "run":
             self._root = span
@@ -165,9 +212,14 @@ class SpanBuilder:
         return span
 
     def _start_placeholder(self, span_id: str, time: int) -> _Span:
-        """For a span whose opening line is missing from an excerpt. It covers the times of what it holds."""
+        """For a span whose opening line is missing from an excerpt.
+
+        It covers the times of what it holds.
+        """
         root_id = self._root.id if self._root else None
-        span = _Span(span_id, root_id, _PLACEHOLDER, "not in this excerpt", time, time, top_level_id=span_id)
+        span = _Span(
+            span_id, root_id, _PLACEHOLDER, "not in this excerpt", time, time, top_level_id=span_id
+        )
         span.attributes["graphlog.excerpt"] = True
         self._open[span_id] = span
         return span
@@ -175,7 +227,8 @@ class SpanBuilder:
     def _replace_group(self, parent_id: str, group: _Span) -> None:
         self._end_group(parent_id)
         self._open_groups[parent_id] = group
-        # A group that began after its parent had ended would otherwise stay open until the process exits.
+        # A group that began after its parent had ended would otherwise stay open until the process
+        # exits.
         if len(self._open_groups) > _MAX_OPEN_GROUPS:
             oldest = next(iter(self._open_groups))
             self._ended_ids.add(self._open_groups[oldest].id)
@@ -183,17 +236,33 @@ class SpanBuilder:
 
     def _add_event(self, span: _Span, event: bytes) -> None:
         """When a span is full, the events that it has so far are sent at once in a child span."""
-        if span.events and (len(span.events) >= MAX_EVENTS or span.event_bytes + len(event) > _MAX_SPAN_BYTES):
+        if span.events and (
+            len(span.events) >= MAX_EVENTS or span.event_bytes + len(event) > _MAX_SPAN_BYTES
+        ):
             span.overflow_spans += 1
             overflow_id = _derived_id(span.id, span.overflow_spans)
-            self._send(_Span(overflow_id, span.id, _GROUP, "earlier events", span.start, span.end, events=span.events))
+            self._send(
+                _Span(
+                    overflow_id,
+                    span.id,
+                    _GROUP,
+                    "earlier events",
+                    span.start,
+                    span.end,
+                    events=span.events,
+                )
+            )
             span.events, span.event_bytes = [], 0
         span.events.append(event)
         span.event_bytes += len(event)
 
     def _count_verdict(self, line: Event) -> None:
-        """A verdict lies in the copy step's span, and is also counted on the span of its node's graph."""
-        if (verdict := verdict_of(line)) and (graph := self._unsent_graphs.get(line.get("graph", ""))):
+        """A verdict lies in the copy step's span, and is also counted on the span of its node's
+        graph.
+        """
+        if (verdict := verdict_of(line)) and (
+            graph := self._unsent_graphs.get(line.get("graph", ""))
+        ):
             name = f"graphlog.verdict.{verdict[:100]}"
             count = graph.attributes.get(name, 0)
             graph.attributes[name] = count + 1 if isinstance(count, int) else 1
@@ -204,7 +273,9 @@ class SpanBuilder:
         for _ in self._open:  # bounded, because the parents in a damaged log may form a cycle
             if span is None or span is self._root:
                 return
-            span.attributes[f"graphlog.cache.{line['cache'][:100]}"] = "hit" if is_hit else line["reason"]
+            span.attributes[f"graphlog.cache.{line['cache'][:100]}"] = (
+                "hit" if is_hit else line["reason"]
+            )
             if is_hit:
                 span.attributes["graphlog.cache_hit"] = True
             span = self._open.get(span.parent_id or "")
@@ -218,10 +289,13 @@ class SpanBuilder:
             return self._end_all(clean_exit=True)
         self._end(span)
         if span.top_level_id == span.id:
-            # A graph gets no verdicts once its compile is over. A joint graph outside any compile is the exception.
+            # A graph gets no verdicts once its compile is over. A joint graph outside any compile
+            # is the exception.
             copy_step_follows = span.kind == "graph" and line.get("purpose") == "joint"
             for graph in list(self._awaiting_verdicts.values()):
-                if graph.top_level_id not in self._open and not (copy_step_follows and graph.top_level_id == span.id):
+                if graph.top_level_id not in self._open and not (
+                    copy_step_follows and graph.top_level_id == span.id
+                ):
                     self._send_graph(graph)
 
     def _end_group(self, parent_id: str) -> None:
@@ -248,7 +322,8 @@ class SpanBuilder:
             return
         if parent.id == span.parent_id and (parent.kind == _PLACEHOLDER or span.kind == _GROUP):
             parent.end = max(parent.end, span.end)
-        if parent.is_pattern or not span.is_pattern:  # Inductor's own patterns are no part of the user's totals
+        # Inductor's own patterns are no part of the user's totals.
+        if parent.is_pattern or not span.is_pattern:
             for key, count in span.counts.items():
                 parent.counts[key] = parent.counts.get(key, 0) + count
 
@@ -271,7 +346,10 @@ class SpanBuilder:
             span.attributes["graphlog.unfinished"] = True
             if killed:
                 self.unfinished_count += 1
-                span.end, span.error = self._last_time, "the log ends here: the process was killed, or is still running"
+                span.end, span.error = (
+                    self._last_time,
+                    "the log ends here: the process was killed, or is still running",
+                )
         self._end(span)
 
     def _send_graph(self, graph: _Span) -> None:
@@ -286,7 +364,9 @@ class SpanBuilder:
             span_id=span.id,
             parent_id=span.parent_id,
             times=(span.start, span.end),
-            attributes=span.attributes | attributes.count_attributes(span.counts) | {"graphlog.rank": self._rank},
+            attributes=span.attributes
+            | attributes.count_attributes(span.counts)
+            | {"graphlog.rank": self._rank},
             events=span.events,
             error=span.error,
             link=span.link,

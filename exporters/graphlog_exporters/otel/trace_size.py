@@ -1,4 +1,6 @@
-"""Warns when a trace grows past the size at which Grafana Tempo starts to drop spans without telling the sender."""
+"""Warns when a trace grows past the size at which Grafana Tempo starts to drop spans without
+telling the sender.
+"""
 
 from __future__ import annotations
 
@@ -24,9 +26,21 @@ class TraceSize:
         if self._bytes > MAX_TRACE_BYTES:
             size = f"the trace is larger than {limit}"
         else:
-            size = f"the trace will be larger than {limit} if all {self._ranks} ranks send as much as this one"
+            size = (
+                f"the trace will be larger than {limit} if all {self._ranks} ranks send as "
+                "much as this one"
+            )
         if self._summary:
-            remedy = "It is at the summary level already, so record fewer ranks or raise the backend's limit"
+            remedy = (
+                "It is at the summary level already, so record fewer ranks or raise the "
+                "backend's limit"
+            )
         else:
-            remedy = "GRAPHLOG_OTEL_LEVEL=summary sends a much smaller one, with counts in place of events"
-        warn(f"{size}. By default, Grafana Tempo drops the rest after it has accepted it. {remedy}", key="trace size")
+            remedy = (
+                "GRAPHLOG_OTEL_LEVEL=summary sends a much smaller one, with counts in "
+                "place of events"
+            )
+        warn(
+            f"{size}. By default, Grafana Tempo drops the rest after it has accepted it. {remedy}",
+            key="trace size",
+        )

@@ -20,7 +20,10 @@ class SendResult:
 
 
 class Transport(ABC):
-    """Its methods are called on the sender's thread and may block. `open` and `close` fail with `GraphlogError`."""
+    """Its methods are called on the sender's thread and may block.
+
+    `open` and `close` fail with `GraphlogError`.
+    """
 
     destination: str  # for messages
     batch_bytes = 2**20

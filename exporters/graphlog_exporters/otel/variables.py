@@ -1,4 +1,7 @@
-"""Reads the standard `OTEL_*` variables. No message from here shows a header's value or a URL's credentials."""
+"""Reads the standard `OTEL_*` variables.
+
+No message from here shows a header's value or a URL's credentials.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,11 @@ from graphlog.version import __version__
 
 USER_AGENT = f"graphlog/{__version__}"
 _PROTOCOLS = ("http/protobuf", "grpc")
-_SAMPLERS = [f"{base}{name}" for base in ("", "parentbased_") for name in ("always_on", "always_off", "traceidratio")]
+_SAMPLERS = [
+    f"{base}{name}"
+    for base in ("", "parentbased_")
+    for name in ("always_on", "always_off", "traceidratio")
+]
 _DNS_PREFIX = re.compile("dns://[^/]*/")  # a name server may stand between the slashes
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -45,7 +52,9 @@ def _value(name: str) -> str:
 
 
 def _otlp_variable(option: str) -> str:
-    """The name of the variable for traces if that is set, and otherwise of the one for all signals."""
+    """The name of the variable for traces if that is set, and otherwise of the one for
+    all signals.
+    """
     specific = f"OTEL_EXPORTER_OTLP_TRACES_{option}"
     return specific if _value(specific) else f"OTEL_EXPORTER_OTLP_{option}"
 
@@ -53,7 +62,10 @@ def _otlp_variable(option: str) -> str:
 def _choice(name: str, known: Sequence[str], default: str) -> str:
     word = _value(name).lower() or default
     if word not in known:
-        warn(f"{name}={word[:80]} is not supported, so {default} is used.{did_you_mean(word, known, cutoff=0.75)}")
+        warn(
+            f"{name}={word[:80]} is not supported, so {default} is "
+            f"used.{did_you_mean(word, known, cutoff=0.75)}"
+        )
     return word if word in known else default
 
 
@@ -72,14 +84,23 @@ def exporter_names() -> list[str]:
 
 
 def why_disabled(*, has_argument: bool = False) -> str | None:
-    """A `span_exporter` argument overrides OTEL_TRACES_EXPORTER, as arguments override variables everywhere."""
+    """A `span_exporter` argument overrides OTEL_TRACES_EXPORTER, as arguments override variables
+    everywhere.
+    """
     if _value("OTEL_SDK_DISABLED").lower() == "true":
         return "OTEL_SDK_DISABLED is true"
-    return "OTEL_TRACES_EXPORTER is none" if exporter_names() == ["none"] and not has_argument else None
+    return (
+        "OTEL_TRACES_EXPORTER is none"
+        if exporter_names() == ["none"] and not has_argument
+        else None
+    )
 
 
 def why_not_sampled(run_started: Event) -> str | None:
-    """A run is sampled as a whole. The decision depends only on the trace id, so all ranks make the same one."""
+    """A run is sampled as a whole.
+
+    The decision depends only on the trace id, so all ranks make the same one.
+    """
     sampler = _choice("OTEL_TRACES_SAMPLER", _SAMPLERS, "parentbased_always_on")
     if sampler.startswith("parentbased_") and "sampled" in run_started:
         return None if run_started["sampled"] else "the parent span is not sampled"
@@ -88,7 +109,10 @@ def why_not_sampled(run_started: Event) -> str | None:
         from opentelemetry.sdk.trace.sampling import Decision, TraceIdRatioBased
 
         by_ratio = TraceIdRatioBased(_number("OTEL_TRACES_SAMPLER_ARG", 0, 1, 1))
-        is_sampled = by_ratio.should_sample(None, int(run_started["trace_id"], 16), "run").decision is not Decision.DROP
+        is_sampled = (
+            by_ratio.should_sample(None, int(run_started["trace_id"], 16), "run").decision
+            is not Decision.DROP
+        )
     return None if is_sampled else f"OTEL_TRACES_SAMPLER={sampler} left it out"
 
 
@@ -104,7 +128,8 @@ def otlp_settings(protocol: str | None = None) -> OtlpSettings:
         protocol=protocol,
         url=_url(protocol),
         headers=_headers(),
-        # The specification means milliseconds and Python's SDK means seconds. The size shows which the user meant.
+        # The specification means milliseconds and Python's SDK means seconds. The size shows which
+        # the user meant.
         timeout=timeout / 1000 if timeout >= 500 else timeout,
         compression=_compression(protocol),
         certificate=_file(_otlp_variable("CERTIFICATE")),
@@ -118,7 +143,9 @@ def _compression(protocol: str) -> str:
     name = _otlp_variable("COMPRESSION")
     compression = _choice(name, ("none", "gzip", "deflate"), "none")
     if protocol == "grpc" and compression == "deflate":
-        raise GraphlogError(f"{name}=deflate cannot be used with grpc, because the Collector rejects it. Use gzip")
+        raise GraphlogError(
+            f"{name}=deflate cannot be used with grpc, because the Collector rejects it. Use gzip"
+        )
     return compression
 
 
@@ -127,10 +154,14 @@ def _url(protocol: str) -> str:
     url = _value(name) or f"http://localhost:{4317 if protocol == 'grpc' else 4318}"
     if dns_prefix := _DNS_PREFIX.match(url):
         if protocol != "grpc":
-            raise GraphlogError(f"{name} starts with dns://, which needs OTEL_EXPORTER_OTLP_PROTOCOL=grpc")
+            raise GraphlogError(
+                f"{name} starts with dns://, which needs OTEL_EXPORTER_OTLP_PROTOCOL=grpc"
+            )
         url = url[dns_prefix.end() :]
     if protocol == "grpc" and "://" not in url:
-        url = f"{'http' if _value(_otlp_variable('INSECURE')).lower() == 'true' else 'https'}://{url}"
+        url = (
+            f"{'http' if _value(_otlp_variable('INSECURE')).lower() == 'true' else 'https'}://{url}"
+        )
     try:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -143,7 +174,9 @@ def _url(protocol: str) -> str:
 
 
 def _headers() -> dict[str, str]:
-    """The SDK's parser is not used, because it logs an invalid entry together with its secret value."""
+    """The SDK's parser is not used, because it logs an invalid entry together with its secret
+    value.
+    """
     name, headers = _otlp_variable("HEADERS"), {}
     for number, entry in enumerate(_value(name).split(","), 1):
         key, equals, value = (unquote(part).strip() for part in entry.partition("="))
@@ -156,5 +189,6 @@ def _headers() -> dict[str, str]:
 
 def _file(name: str) -> str:
     if (path := _value(name)) and not os.path.isfile(path):
-        raise GraphlogError(f"{name} names no file")  # not shown, in case the value is the key itself
+        # Not shown, in case the value is the key itself.
+        raise GraphlogError(f"{name} names no file")
     return path and os.path.abspath(path)

@@ -1,7 +1,7 @@
 """Known findings, kept in a file so that CI fails only on new ones.
 
-An entry names a rule, a file and the text of a line. It holds no line number, folder or node name, so it
-survives edits elsewhere in the file, another checkout and another model size.
+An entry names a rule, a file and the text of a line. It holds no line number, folder or node name,
+so it survives edits elsewhere in the file, another checkout and another model size.
 """
 
 from __future__ import annotations
@@ -28,8 +28,14 @@ def key_of(found: Finding) -> Key:
 
 
 def _spellings(key: Key) -> list[Key]:
-    """Earlier versions called every functools.partial pass "partial", and Inductor's pattern tables by a number."""
-    names = [f"pass_pattern_{number}" for number in range(3)] if key[-1].endswith("_patterns") else ["partial"]
+    """Earlier versions called every functools.partial pass "partial", and Inductor's pattern tables
+    by a number.
+    """
+    names = (
+        [f"pass_pattern_{number}" for number in range(3)]
+        if key[-1].endswith("_patterns")
+        else ["partial"]
+    )
     return [key, *((*key[:-1], name) for name in names if key[-1])]
 
 
@@ -53,12 +59,16 @@ def read(path: str) -> set[Key]:
     try:
         data = json.loads(read_text(path, MAX_BYTES))
     except OSError as error:
-        raise GraphlogError(f"cannot read the baseline {path}: {error.strerror}; --write-baseline makes one") from None
+        raise GraphlogError(
+            f"cannot read the baseline {path}: {error.strerror}; --write-baseline makes one"
+        ) from None
     except (ValueError, RecursionError) as error:
         raise GraphlogError(f"cannot read the baseline {path}: {error}") from None
     version = data.get("graphlog_baseline") if isinstance(data, dict) else None
     if isinstance(version, int) and version > VERSION:
-        raise GraphlogError(f"the baseline {path} has version {version}, and this graphlog reads up to {VERSION}")
+        raise GraphlogError(
+            f"the baseline {path} has version {version}, and this graphlog reads up to {VERSION}"
+        )
     if version != VERSION or not isinstance(entries := data.get("known"), list):
         raise GraphlogError(f"{path} is no graphlog baseline; --write-baseline makes one")
     known = set()
@@ -72,10 +82,14 @@ def read(path: str) -> set[Key]:
 
 def write(path: str, findings: Iterable[Finding]) -> int:
     keys = sorted({key_of(found) for found in findings if found["severity"] != "note"})
-    known = [{field: value for field, value in zip(_FIELDS, key, strict=True) if value} for key in keys]
+    known = [
+        {field: value for field, value in zip(_FIELDS, key, strict=True) if value} for key in keys
+    ]
     scratch = Path(f"{path}.{os.getpid()}.tmp")
     try:
-        scratch.write_text(json.dumps({"graphlog_baseline": VERSION, "known": known}, indent=2) + "\n")
+        scratch.write_text(
+            json.dumps({"graphlog_baseline": VERSION, "known": known}, indent=2) + "\n"
+        )
         scratch.replace(path)
     except OSError as error:
         scratch.unlink(missing_ok=True)

@@ -25,15 +25,20 @@ class Check:
     def __init__(self, select: Collection[str] = (), ignore: Collection[str] = ()) -> None:
         for name in (*select, *ignore):
             if name not in RULES:
-                raise GraphlogError(f"unknown rule {name!r}.{did_you_mean(name, RULES)} `graphlog rules` lists them.")
+                raise GraphlogError(
+                    f"unknown rule {name!r}.{did_you_mean(name, RULES)} `graphlog "
+                    "rules` lists them."
+                )
         self.rules = set(select or RULES) - set(ignore)
         self.coverage = Coverage()
 
     def findings(self, events: Iterable[Event]) -> Iterator[Finding]:
         """At most one finding per node."""
-        # A graph that the user traced may be repaired or rewritten much later, so its findings wait until the end.
+        # A graph that the user traced may be repaired or rewritten much later, so its findings wait
+        # until the end.
         postponed: dict[tuple[Process, str, str], Finding] = {}
-        # Passes can return to a backward or an exported graph later, and must not report a node twice.
+        # Passes can return to a backward or an exported graph later, and must not report a node
+        # twice.
         reported: dict[tuple[Process, str, str], None] = {}
         for compile in stream_compiles(events):
             self.coverage.add(compile)
@@ -49,7 +54,9 @@ class Check:
                         yield found
                     elif key not in reported:
                         postponed[key] = found
-                elif key not in reported and (key not in postponed or postponed[key]["severity"] == "note"):
+                elif key not in reported and (
+                    key not in postponed or postponed[key]["severity"] == "note"
+                ):
                     postponed.pop(key, None)
                     reported[key] = None
                     if len(reported) > 2 * _MAX_REPORTED:
@@ -82,12 +89,19 @@ class Check:
         return found
 
     def _with_name_of_pass(self, node: Node, found: Finding | None) -> Finding | None:
-        """Both a watched pass and reading the graph again have logged the change. The latter knows what is allowed."""
+        """Both a watched pass and reading the graph again have logged the change.
+
+        The latter knows what is allowed.
+        """
         named = self._after_passes(node)
         is_wrong = found is not None and found["severity"] == "error"
         if named and (is_wrong or "role" not in node.traced or named["rule"] not in _ABOUT_LABELS):
-            return min(filter(None, (named, found)), key=lambda each: SEVERITIES.index(each["severity"]))
-        change = next((event for event in reversed(node.changes) if event["event"] == "meta.changed"), None)
+            return min(
+                filter(None, (named, found)), key=lambda each: SEVERITIES.index(each["severity"])
+            )
+        change = next(
+            (event for event in reversed(node.changes) if event["event"] == "meta.changed"), None
+        )
         return found | {"pass": change["pass"]} if found and change and is_wrong else found
 
     def _after_passes(self, node: Node) -> Finding | None:
@@ -95,44 +109,72 @@ class Check:
         problem = passes.judge(node)
         if problem is None or problem.rule.id not in self.rules:
             return None
-        found = finding(problem.rule.id, problem.severity, problem.message, node.graph, node, problem.owner)
+        found = finding(
+            problem.rule.id, problem.severity, problem.message, node.graph, node, problem.owner
+        )
         final = node.final
-        found |= {"pass": problem.pass_name, "target": final["target"], "custom": final.get("custom", {})}
+        found |= {
+            "pass": problem.pass_name,
+            "target": final["target"],
+            "custom": final.get("custom", {}),
+        }
         found["module"] = final.get("module", "")
         with_line = next((source for source in sources_of(problem.event) if "line" in source), None)
-        if with_line and "line" not in (problem.owner or ()):  # it stands for several lines, and the first is shown
+        # It stands for several lines, and the first is shown.
+        if with_line and "line" not in (problem.owner or ()):
             found |= {"file": with_line.get("file", ""), "line": with_line["line"]}
             found["text"] = node.graph.compile.sources.get((found["file"], found["line"]), "")
         return found
 
     def _as_traced(self, node: Node) -> Finding | None:
         traced = node.traced
-        if not (node.graph.root or traced["event"] == "meta.repaired" or node.other("state.leaked")):
+        if not (
+            node.graph.root or traced["event"] == "meta.repaired" or node.other("state.leaked")
+        ):
             return None  # a trace that PyTorch discarded or only inspected
         if node.graph.is_pattern or traced.get("op") in ("placeholder", "output"):
             return None
         if node.is_dead:
             return None  # PyTorch removes it straight after the copy step
-        self.coverage.nodes += bool(node.created or node.verdict or traced["event"] == "node.inserted")
-        if "role" not in traced and "owner" not in traced and not node.others and not node.is_tagged_backward:
+        self.coverage.nodes += bool(
+            node.created or node.verdict or traced["event"] == "node.inserted"
+        )
+        if (
+            "role" not in traced
+            and "owner" not in traced
+            and not node.others
+            and not node.is_tagged_backward
+        ):
             return None
         subject = Subject(node)
         if node.created or node.verdict:
             self.coverage.unknown_owners += subject.role == "backward" and subject.owner is None
         if node.others and (rewritten := rewrites.judge(subject)):
             rule, severity, message, owner = rewritten
-            return finding(rule.id, severity, message, node.graph, node, owner) if rule.id in self.rules else None
+            return (
+                finding(rule.id, severity, message, node.graph, node, owner)
+                if rule.id in self.rules
+                else None
+            )
         for rule, judge in NODE_RULES:
             if judgement := judge(subject):
                 wanted = rule.id in self.rules
-                return finding(rule.id, *judgement, node.graph, node, subject.owner) if wanted else None
+                return (
+                    finding(rule.id, *judgement, node.graph, node, subject.owner)
+                    if wanted
+                    else None
+                )
         return None
 
     def _leaks(self, graph: Graph, affected: bool) -> Iterator[Finding]:
         if graph.leaks and "leaked-state" in self.rules:
-            causes = "; ".join(describe_leak(leak["what"], leak.get("left_by")) for leak in graph.leaks)
+            causes = "; ".join(
+                describe_leak(leak["what"], leak.get("left_by")) for leak in graph.leaks
+            )
             message = f"state leaked into {graph.id}: {causes}"
-            yield finding("leaked-state", "error" if affected else "warning", message, graph, None, None)
+            yield finding(
+                "leaked-state", "error" if affected else "warning", message, graph, None, None
+            )
 
 
 def _is_new_state(event: Event) -> bool:
@@ -142,5 +184,7 @@ def _is_new_state(event: Event) -> bool:
 
 
 def _has_users_copy(node: Node) -> bool:
-    """A user's own forward-to-backward copy takes the place of the one that make_fx does not run."""
+    """A user's own forward-to-backward copy takes the place of the one that make_fx does
+    not run.
+    """
     return any(map(passes.is_users_copy, node.changes))

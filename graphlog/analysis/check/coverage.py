@@ -1,4 +1,7 @@
-"""How much of a run was seen. `Coverage.gaps` alone decides whether that is all of it, for every command."""
+"""How much of a run was seen.
+
+`Coverage.gaps` alone decides whether that is all of it, for every command.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +18,18 @@ from graphlog.logs.model import Compile, Process
 from graphlog.logs.reader import Log
 
 _CACHES = {"dynamo": "Dynamo", "aot_autograd": "AOTAutograd", "fx_graph": "FX graph"}
-_FRESH = "record again with GRAPHLOG_FRESH=1 or `graphlog run --fresh`, which bypass PyTorch's caches"
+_FRESH = (
+    "record again with GRAPHLOG_FRESH=1 or `graphlog run --fresh`, which bypass PyTorch's caches"
+)
 _MAX_FALLBACKS = 5
 
 
 @dataclass
 class Coverage:
-    """Give it every compile with `add`, and then the log with `add_files`. Then ask for the `gaps`."""
+    """Give it every compile with `add`, and then the log with `add_files`.
+
+    Then ask for the `gaps`.
+    """
 
     expects_all_ranks: bool = True  # false when the user chose a rank
     expects_end: bool = True
@@ -59,7 +67,9 @@ class Coverage:
         self._processes[compile.process].add(compile)
 
     def add_twin(self, process: Process, original: Process, first_time: int) -> None:
-        """Takes in a process whose log says the same as that of one which has been added in full."""
+        """Takes in a process whose log says the same as that of one which has been added
+        in full.
+        """
         self.ranks.add(process.rank)
         self._processes[process] = replace(self._processes[original], first_time=first_time)
 
@@ -72,7 +82,10 @@ class Coverage:
             self._file_gaps.append(Gap(cause, "see what it printed, and record it again"))
 
     def gaps(self) -> list[Gap]:
-        """Why the run was not seen whole, with the gap to act on first. An empty list means that it was."""
+        """Why the run was not seen whole, with the gap to act on first.
+
+        An empty list means that it was.
+        """
         nothing = self._nothing()
         return self.unseen_parts() or ([nothing] if nothing else [])
 
@@ -80,32 +93,61 @@ class Coverage:
         """The `gaps`, except that a run without a graph to check is not one here."""
         gaps = [*self._gaps_in_logs(), *self._file_gaps, *self._gaps_from_hits()]
         restarted = self._processes.restarted()
-        partial = sum(log.partial_graphs for process, log in self._processes.items() if process not in restarted)
+        partial = sum(
+            log.partial_graphs
+            for process, log in self._processes.items()
+            if process not in restarted
+        )
         if partial and not gaps:
-            gaps.append(Gap(f"only part of {wording.plural(partial, 'graph')} is in the log", DOCTOR))
+            gaps.append(
+                Gap(f"only part of {wording.plural(partial, 'graph')} is in the log", DOCTOR)
+            )
         if graphs := self._processes.ranks_by(lambda log: log.graphs_without_owners):
             names = wording.some([graph + self._on(ranks) for graph, ranks in graphs.items()])
-            gaps.append(Gap(f"no evidence of ownership was gathered for the backward nodes of {names}", DOCTOR))
+            gaps.append(
+                Gap(
+                    f"no evidence of ownership was gathered for the backward nodes of {names}",
+                    DOCTOR,
+                )
+            )
         return gaps
 
     def _gaps_in_logs(self) -> Iterator[Gap]:
-        if headless := [process.rank for process, log in self._processes.items() if not log.started]:
-            yield Gap(f"the log is an excerpt: it has no run.started line{self._on(headless)}", WHOLE_LOG)
-        for fault, ranks in self._processes.ranks_by(lambda log: log.faults if log.started else ()).items():
+        if headless := [
+            process.rank for process, log in self._processes.items() if not log.started
+        ]:
+            yield Gap(
+                f"the log is an excerpt: it has no run.started line{self._on(headless)}", WHOLE_LOG
+            )
+        for fault, ranks in self._processes.ranks_by(
+            lambda log: log.faults if log.started else ()
+        ).items():
             yield Gap(fault.cause + self._on(ranks), fault.remedy)
         if self.expects_end and (unfinished := self._processes.unfinished()):
-            cause = f"the log has no run.finished line{self._on(process.rank for process in unfinished)}"
-            cause += ": it was cut, the disk was full, or the process was killed or is still running"
+            cause = (
+                "the log has no run.finished "
+                f"line{self._on(process.rank for process in unfinished)}"
+            )
+            cause += (
+                ": it was cut, the disk was full, or the process was killed or is still running"
+            )
             yield Gap(cause, "check the whole log of a job that has exited by itself")
         if self.expects_all_ranks and (missing := self._processes.missing_ranks()):
-            remedy = "gather the files of all ranks, or name the ranks that record in GRAPHLOG_RANKS"
+            remedy = (
+                "gather the files of all ranks, or name the ranks that record in GRAPHLOG_RANKS"
+            )
             yield Gap(f"the log has nothing from {wording.ranks(missing)} of the job", remedy)
 
     def _gaps_from_hits(self) -> Iterator[Gap]:
         unseen_hits = self._processes.ranks_by(lambda log: log.unseen_hits)
-        told: set[str] = set()  # a hit in one cache loads its graphs from the next, which is no news
+        # A hit in one cache loads its graphs from the next, which is no news.
+        told: set[str] = set()
         for cache in dict.fromkeys([*_CACHES, *(cache for _, cache in unseen_hits)]):
-            hits = {name: ranks for (name, which), ranks in unseen_hits.items() if which == cache and name not in told}
+            hits = {
+                name: ranks
+                for (name, which), ranks in unseen_hits.items()
+                if which == cache and name not in told
+            }
             if hits:
                 told.update(hits)
                 subject = _compiles(name + self._on(ranks) for name, ranks in hits.items())
@@ -126,27 +168,39 @@ class Coverage:
         if any(log.partial_graphs or log.faults or not log.started for log in logs):
             return Gap("no graph is in the log whole", WHOLE_LOG)
         if is_filtered:
-            return Gap("the `events` or `modules` setting left no node to check", "record again without it")
+            return Gap(
+                "the `events` or `modules` setting left no node to check", "record again without it"
+            )
         if any(log.fallbacks for log in logs):
             return Gap("Dynamo compiled no graph to check", "change the code that it gave up on")
         if any(log.failures for log in logs):
             return Gap("the compile failed", "record again once it succeeds")
         if any(log.dynamo_graphs for log in logs):
-            return Gap("only Dynamo traced a graph", "backward nodes come from a backend such as inductor or aot_eager")
-        remedy = "code that this process compiled earlier is traced again only after torch.compiler.reset()"
+            return Gap(
+                "only Dynamo traced a graph",
+                "backward nodes come from a backend such as inductor or aot_eager",
+            )
+        remedy = (
+            "code that this process compiled earlier is traced again only after "
+            "torch.compiler.reset()"
+        )
         return Gap("nothing was traced with the `annotation` artifact on", remedy)
 
     @property
     def saw_a_graph(self) -> bool:
         """Whether there was a graph to check, or at least a part of one."""
-        return not self._nothing() or bool(self.nodes and any(log.partial_graphs for log in self._processes.values()))
+        return not self._nothing() or bool(
+            self.nodes and any(log.partial_graphs for log in self._processes.values())
+        )
 
     def why_nothing(self) -> str | None:
         """Why there was nothing to check; None if there was something."""
         return nothing.cause if (nothing := self._nothing()) else None
 
     def caveats(self) -> list[str]:
-        """One sentence for each limit on the answer: first those that do not make the run partial, then the gaps."""
+        """One sentence for each limit on the answer: first those that do not make the run partial,
+        then the gaps.
+        """
         return [*self._remarks(), *(f"not seen: {gap}" for gap in self.unseen_parts())]
 
     def _remarks(self) -> Iterator[str]:
@@ -154,10 +208,15 @@ class Coverage:
         for compile_id, run in self._processes.ranks_by(lambda log: log.borrowed):
             borrowed.setdefault(run, []).append(compile_id)
         yield from describe_borrowing(borrowed, self.runs())
-        if filtered := [process.rank for process, log in self._processes.items() if log.is_filtered]:
+        if filtered := [
+            process.rank for process, log in self._processes.items() if log.is_filtered
+        ]:
             yield f"the log was filtered by the `events` or `modules` setting{self._on(filtered)}"
         if restarted := self._processes.restarted():
-            yield f"the launcher restarted {wording.ranks(p.rank for p in restarted)}, whose earlier log ends early"
+            yield (
+                f"the launcher restarted {wording.ranks(p.rank for p in restarted)}, whose "
+                "earlier log ends early"
+            )
         for failure, ranks in self._processes.ranks_by(lambda log: log.failures).items():
             yield failure + self._on(ranks)
         yield from self.not_compiled()
@@ -167,9 +226,13 @@ class Coverage:
     def not_compiled(self) -> list[str]:
         """The functions that Dynamo gave up on, in one sentence for each of its reasons."""
         functions = self.fallbacks
-        lines = [f"{wording.some(names, 3)} ran eagerly: {reason}" for reason, names in functions.items()]
+        lines = [
+            f"{wording.some(names, 3)} ran eagerly: {reason}" for reason, names in functions.items()
+        ]
         if more := sum(map(len, list(functions.values())[_MAX_FALLBACKS:])):
-            lines[_MAX_FALLBACKS:] = [f"{wording.plural(more, 'more function')} ran eagerly; see `graphlog summary`"]
+            lines[_MAX_FALLBACKS:] = [
+                f"{wording.plural(more, 'more function')} ran eagerly; see `graphlog summary`"
+            ]
         return lines
 
     def runs(self) -> dict[str, str]:
@@ -181,11 +244,16 @@ class Coverage:
         return {run: _local_time(min(microseconds)) for run, microseconds in times.items()}
 
 
-def describe_borrowing(borrowed: Mapping[str, Iterable[str]], own_runs: Container[str] = ()) -> Iterator[str]:
+def describe_borrowing(
+    borrowed: Mapping[str, Iterable[str]], own_runs: Container[str] = ()
+) -> Iterator[str]:
     """`borrowed` has, for each run, the ids of the compiles whose graphs were taken from it."""
     for run, compile_ids in borrowed.items():
         source = "this run" if run in own_runs else f"run {run}"
-        yield f"{_compiles(compile_ids)} had a cache hit; the graphs are those that {source} compiled into that cache"
+        yield (
+            f"{_compiles(compile_ids)} had a cache hit; the graphs are those that {source} "
+            "compiled into that cache"
+        )
 
 
 def _compiles(names: Iterable[str]) -> str:
@@ -196,11 +264,16 @@ def _compiles(names: Iterable[str]) -> str:
 
 def _no_event_in(files: list[Path]) -> Gap:
     names = wording.some([file.name for file in files], 3)
-    return Gap(f"no event could be read from {names}", "check that the disk had room and that the copy is complete")
+    return Gap(
+        f"no event could be read from {names}",
+        "check that the disk had room and that the copy is complete",
+    )
 
 
 def _local_time(microseconds: int) -> str:
     try:
-        return datetime.fromtimestamp(microseconds / 1e6).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+        return (
+            datetime.fromtimestamp(microseconds / 1e6).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+        )
     except (OverflowError, ValueError, OSError):
         return "an impossible time"

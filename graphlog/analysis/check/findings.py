@@ -41,12 +41,25 @@ Finding = TypedDict(
 
 
 def finding(
-    rule: str, severity: Severity, message: str, graph: Graph, node: Node | None, owner: Place | None
+    rule: str,
+    severity: Severity,
+    message: str,
+    graph: Graph,
+    node: Node | None,
+    owner: Place | None,
 ) -> Finding:
     compile = graph.compile
     if owner and is_compiled_autograds_file(owner.get("file", "")):
-        owner = cast(Place, {key: value for key, value in owner.items() if key not in ("file", "line")}) or None
-    result: Finding = {"rule": rule, "severity": severity, "message": message, "compile_id": graph.compile_id}
+        owner = (
+            cast(Place, {key: value for key, value in owner.items() if key not in ("file", "line")})
+            or None
+        )
+    result: Finding = {
+        "rule": rule,
+        "severity": severity,
+        "message": message,
+        "compile_id": graph.compile_id,
+    }
     result |= {"subgraph": graph.path, "node": node.name if node else "", "graph": graph.id}
     result["owner"] = None if owner is None else {"custom": {}, **owner}
     traced = node.traced if node else {}
@@ -79,7 +92,11 @@ class Group:
         self.by_rank[found["rank"]] += 1
         module = (found["owner"] or {}).get("module") or found.get("module")
         where = found["compile_id"] or found["graph"]
-        for sample, value in ((self.nodes, found["node"]), (self.modules, module), (self.compiles, where)):
+        for sample, value in (
+            (self.nodes, found["node"]),
+            (self.modules, module),
+            (self.compiles, where),
+        ):
             if value and len(sample) < _MAX_EXAMPLES:
                 sample[value] = None
 
@@ -88,7 +105,10 @@ Cause = tuple[int, str, int, str, str]
 
 
 def cause(found: Finding) -> Cause:
-    """What the findings of one group share. It sorts errors first, then in the order of the source."""
+    """What the findings of one group share.
+
+    It sorts errors first, then in the order of the source.
+    """
     where = found.get("file", ""), found.get("line", 0)
     return SEVERITIES.index(found["severity"]), *where, found["rule"], found.get("pass", "")
 

@@ -38,16 +38,21 @@ class ProcessLog:
     whole_graphs: set[str] = field(default_factory=set)
     graphs_without_owners: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
-    fallbacks: list[tuple[str, str]] = field(default_factory=list)  # Dynamo's reason, and the function
-    hits: list[tuple[str, str]] = field(default_factory=list)  # a compile id and a cache, as in `unseen_hits`
+    # Dynamo's reason, and the function.
+    fallbacks: list[tuple[str, str]] = field(default_factory=list)
+    # A compile id and a cache, as in `unseen_hits`.
+    hits: list[tuple[str, str]] = field(default_factory=list)
     unseen_hits: list[tuple[str, str]] = field(default_factory=list)
-    borrowed: list[tuple[str, str]] = field(default_factory=list)  # a compile id, and the run that supplied its graphs
+    # A compile id, and the run that supplied its graphs.
+    borrowed: list[tuple[str, str]] = field(default_factory=list)
 
     def add(self, compile: Compile) -> None:
         for event in compile.context:
             self._add_event(cast(ReadEvent, event))
         if self.first_time is None:
-            first = next(iter(compile.context), None) or next((node.traced for node in compile.nodes()), None)
+            first = next(iter(compile.context), None) or next(
+                (node.traced for node in compile.nodes()), None
+            )
             self.first_time = first["ts"] if first else None
         self._add_graphs(compile, has_failed=self._add_outcome(compile))
 
@@ -63,17 +68,25 @@ class ProcessLog:
         elif name == "probe.failed":
             self.faults.append(Gap(event["message"], DOCTOR))
         elif name == "log.capped":
-            self.faults.append(Gap(event["message"], "record again with a larger GRAPHLOG_MAX_SIZE"))
+            self.faults.append(
+                Gap(event["message"], "record again with a larger GRAPHLOG_MAX_SIZE")
+            )
         elif name == "cache.hit":
             self._add_hit(event)
 
     def _losses(self, finished: ReadEvent) -> Iterator[Gap]:
         """What an exporter dropped matters only if it is missing from this log."""
         dropped_by = finished.get("dropped_by", {})
-        by_exporters = sum(count for name, count in dropped_by.items() if name in self.setting("export"))
+        by_exporters = sum(
+            count for name, count in dropped_by.items() if name in self.setting("export")
+        )
         if missing := finished.get("missing_lines", 0):
-            remedy = "free some disk space and record again" if dropped_by.get("json") else WHOLE_LOG
-            yield Gap(f"the log lacks {wording.plural(missing, 'line')} that the process wrote", remedy)
+            remedy = (
+                "free some disk space and record again" if dropped_by.get("json") else WHOLE_LOG
+            )
+            yield Gap(
+                f"the log lacks {wording.plural(missing, 'line')} that the process wrote", remedy
+            )
         elif (dropped := finished["dropped"] - by_exporters) > 0:
             yield Gap(f"{wording.plural(dropped, 'event')} dropped while recording", "record again")
 
@@ -88,12 +101,18 @@ class ProcessLog:
 
     def _add_outcome(self, compile: Compile) -> bool:
         """Returns whether the compile failed."""
-        started, finished = ((compile.events(name) or [{}])[-1] for name in ("compile.started", "compile.finished"))
+        started, finished = (
+            (compile.events(name) or [{}])[-1] for name in ("compile.started", "compile.finished")
+        )
         if "fallback_reason" in finished:
-            function = f"{started['function']} ({wording.line_of(started)})" if started else "a function"
+            function = (
+                f"{started['function']} ({wording.line_of(started)})" if started else "a function"
+            )
             self.fallbacks.append((finished["fallback_reason"].rstrip("."), function))
         elif "error" in finished:
-            self.failures.append(f"compile {finished.get('compile_id')} failed: {finished['error']}")
+            self.failures.append(
+                f"compile {finished.get('compile_id')} failed: {finished['error']}"
+            )
         return "error" in finished
 
     def _add_graphs(self, compile: Compile, has_failed: bool) -> None:
@@ -107,7 +126,11 @@ class ProcessLog:
             if graph.lacks_owners:
                 self.graphs_without_owners.append(graph.id)
         # watch_pass can be given a graph whose trace is not in the log.
-        watched = [event["graph"] for event in compile.events("stage.reached") if event["compile_stage"] == "user"]
+        watched = [
+            event["graph"]
+            for event in compile.events("stage.reached")
+            if event["compile_stage"] == "user"
+        ]
         if watched and not graphs and not self.whole_graphs:
             self.whole_graphs.add(watched[0])
 
@@ -126,7 +149,9 @@ class ProcessLog:
 
 
 def hidden_by(hit: ReadEvent, wants_passes: bool) -> str | None:
-    """The cache whose work is not in the log because of this hit; None if the events of another compile show it."""
+    """The cache whose work is not in the log because of this hit; None if the events of another
+    compile show it.
+    """
     if "hit_served_from_run" in hit:
         return "fx_graph" if wants_passes and not hit.get("hit_has_passes") else None
     if hit["cache"] == "fx_graph" and not wants_passes:

@@ -28,7 +28,10 @@ class Processes(dict[Process, ProcessLog]):
         return ranks
 
     def restarted(self) -> set[Process]:
-        """The processes that the launcher ended and replaced. Their successors' logs stand in for what they lack."""
+        """The processes that the launcher ended and replaced.
+
+        Their successors' logs stand in for what they lack.
+        """
         last_restart: dict[str, int] = {}
         last_start: dict[tuple[str, int], int] = {}
         for (run, rank, _), log in self.items():
@@ -43,9 +46,14 @@ class Processes(dict[Process, ProcessLog]):
         }
 
     def unfinished(self) -> set[Process]:
-        """The processes whose logs end early. Python itself kills a daemonic worker, such as a DataLoader's."""
+        """The processes whose logs end early.
+
+        Python itself kills a daemonic worker, such as a DataLoader's.
+        """
         running = {process for process, log in self.items() if log.is_running} - self.restarted()
-        return {p for p in running if self[p].has_traced or not (self[p].started or {}).get("daemonic")}
+        return {
+            p for p in running if self[p].has_traced or not (self[p].started or {}).get("daemonic")
+        }
 
     def missing_ranks(self) -> set[int]:
         """The ranks that were to record and have no line since the job's last restart."""
@@ -53,16 +61,25 @@ class Processes(dict[Process, ProcessLog]):
         for run in {process.run for process in self}:
             logs = {process: log for process, log in self.items() if process.run == run}
             sized = [log for log in logs.values() if "world_size" in (log.started or ())]
-            if sized and (last := max(sized, key=lambda log: (log.restart, log.first_time or 0))).started:
-                size = min(last.started["world_size"], _MAX_WORLD_SIZE)  # an elastic job's size can change
-                missing |= _recording_ranks(last.setting("ranks"), size) - _ranks_since_restart(logs, last.restart)
+            if (
+                sized
+                and (last := max(sized, key=lambda log: (log.restart, log.first_time or 0))).started
+            ):
+                # An elastic job's size can change.
+                size = min(last.started["world_size"], _MAX_WORLD_SIZE)
+                missing |= _recording_ranks(last.setting("ranks"), size) - _ranks_since_restart(
+                    logs, last.restart
+                )
         return missing
 
 
 def _ranks_since_restart(logs: dict[Process, ProcessLog], restart: int) -> set[int]:
-    """Each node counts only the restarts that it caused, so a lower count can belong to the last attempt too."""
+    """Each node counts only the restarts that it caused, so a lower count can belong to the last
+    attempt too.
+    """
     before, last = (
-        min(log.first_time or 0 for log in logs.values() if log.restart >= count) for count in (restart - 1, restart)
+        min(log.first_time or 0 for log in logs.values() if log.restart >= count)
+        for count in (restart - 1, restart)
     )
     return {
         process.rank

@@ -1,4 +1,6 @@
-"""Whether each graph that a compile ends up with is in the log whole, with the evidence to judge it."""
+"""Whether each graph that a compile ends up with is in the log whole, with the evidence to judge
+it.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +16,8 @@ class TracedGraph(NamedTuple):
 
     id: str
     is_whole: bool
-    lacks_owners: bool  # it has backward nodes, and no probe said which forward code any of them belongs to
+    # It has backward nodes, and no probe said which forward code any of them belongs to.
+    lacks_owners: bool
 
 
 def traced_graphs(compile: Compile) -> Iterator[TracedGraph]:
@@ -35,12 +38,20 @@ def traced_graphs(compile: Compile) -> Iterator[TracedGraph]:
             yield TracedGraph(root, verdicts == copy_sizes.get(root), _lacks_owners(nodes))
         elif outermost.started or finished:
             created = sum(node.created is not None for node in outermost.nodes.values())
-            # Export and others add nodes after the trace has ended, so there can be more than it counted.
-            yield TracedGraph(root, bool(finished) and created >= finished["node_count"], _lacks_owners(nodes))
+            # Export and others add nodes after the trace has ended, so there can be more than it
+            # counted.
+            yield TracedGraph(
+                root, bool(finished) and created >= finished["node_count"], _lacks_owners(nodes)
+            )
 
 
 def _lacks_owners(nodes: list[Node]) -> bool:
-    events = [event for node in nodes if not node.is_dead and (event := node.verdict or node.created)]
+    events = [
+        event for node in nodes if not node.is_dead and (event := node.verdict or node.created)
+    ]
     if any("role" in event for event in events):
         return False
-    return any(e.get("op") in COMPUTING and ("grad_fn" in e or e.get("tag") == "is_backward") for e in events)
+    return any(
+        e.get("op") in COMPUTING and ("grad_fn" in e or e.get("tag") == "is_backward")
+        for e in events
+    )

@@ -1,4 +1,7 @@
-"""Checks a whole log. Of several ranks that logged the same, it judges the first and repeats its findings."""
+"""Checks a whole log.
+
+Of several ranks that logged the same, it judges the first and repeats its findings.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +41,9 @@ def check_log(check: Check, log: Log) -> Iterator[Finding]:
     check.coverage.add_files(log)
 
 
-def _with_twins(check: Check, log: Log, by_file: dict[Path, Fingerprint], kept: IO[bytes]) -> Iterator[Finding]:
+def _with_twins(
+    check: Check, log: Log, by_file: dict[Path, Fingerprint], kept: IO[bytes]
+) -> Iterator[Finding]:
     coverage = check.coverage
     judged: dict[bytes, _Judged] = {}
     log.require_events(len(by_file))
@@ -51,7 +56,12 @@ def _with_twins(check: Check, log: Log, by_file: dict[Path, Fingerprint], kept: 
             for line in islice(kept, twin.findings):
                 yield msgspec.json.decode(line) | {"rank": process.rank, "pid": process.pid}
             continue
-        nodes, unknown_owners, start, count = coverage.nodes, coverage.unknown_owners, kept.seek(0, os.SEEK_END), 0
+        nodes, unknown_owners, start, count = (
+            coverage.nodes,
+            coverage.unknown_owners,
+            kept.seek(0, os.SEEK_END),
+            0,
+        )
         for found in check.findings(log.events_of(file)):
             kept.write(msgspec.json.encode(found) + b"\n")
             count += 1

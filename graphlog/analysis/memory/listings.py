@@ -1,4 +1,6 @@
-"""Gathers the events that list what one graph saves and recomputes, and applies Inductor's layouts to them."""
+"""Gathers the events that list what one graph saves and recomputes, and applies Inductor's layouts
+to them.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +10,8 @@ from graphlog.format.events import Event, GraphTensor, Storage
 from graphlog.logs.model import Compile, Process
 
 FREE = ("parameter", "input")  # the kinds of storage that exist whether or not they are saved
-_AS_COPY = {"parameter": "weight_copy", "input": "input_copy"}  # their kinds once Inductor has copied them
+# Their kinds once Inductor has copied them.
+_AS_COPY = {"parameter": "weight_copy", "input": "input_copy"}
 
 
 @dataclass(eq=False)
@@ -54,16 +57,27 @@ class Listing:
     def storage_of(self, tensor: GraphTensor) -> Storage:
         """The storage that the tensor has when the graph runs."""
         traced, position = tensor["storage"], tensor.get("output", -1)
-        final = self.allocated[position] if self.allocated and 0 <= position < len(self.allocated) else None
+        final = (
+            self.allocated[position]
+            if self.allocated and 0 <= position < len(self.allocated)
+            else None
+        )
         if final is None:
             return traced
         if final["kind"] == "input":
-            return {**traced, "name": final["name"], "kind": traced["kind"] if traced["kind"] in FREE else "input"}
+            return {
+                **traced,
+                "name": final["name"],
+                "kind": traced["kind"] if traced["kind"] in FREE else "input",
+            }
         return {**final, "kind": _AS_COPY.get(traced["kind"], traced["kind"])}
 
 
 def listings_of(compile: Compile) -> list[Listing]:
-    """In the order of the log. Inductor compiles a forward right after its partition, so its events follow."""
+    """In the order of the log.
+
+    Inductor compiles a forward right after its partition, so its events follow.
+    """
     listings: list[Listing] = []
     started: Event = {}
     symbols: dict[str, int] = {}
@@ -74,7 +88,8 @@ def listings_of(compile: Compile) -> list[Listing]:
             started, symbols, latest = event, {}, None
         elif name == "symbols.traced":
             symbols = event["symbol_values"]
-        elif name == "phase.started" and event["phase"] == "dynamo":  # a restart abandons the earlier attempt
+        # A restart abandons the earlier attempt.
+        elif name == "phase.started" and event["phase"] == "dynamo":
             listings, latest = [each for each in listings if each.started is not started], None
         elif name == "tensors.listed":
             listings.append(latest := Listing(compile.process, event, started, dict(symbols)))

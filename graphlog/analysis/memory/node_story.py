@@ -17,9 +17,13 @@ _MAX_VIEWS = 32
 
 
 def memory_lines(node: Node) -> Iterator[tuple[str, str]]:
-    """A topic and a text for each line. A copy of a node, as in the partitioner's graphs, has its original's lines."""
+    """A topic and a text for each line.
+
+    A copy of a node, as in the partitioner's graphs, has its original's lines.
+    """
     compile = node.graph.compile
-    listings = {listing.graph: listing for listing in listings_of(compile)}  # the last one of each graph
+    # The last one of each graph.
+    listings = {listing.graph: listing for listing in listings_of(compile)}
     original = next((each for each in _originals(node) if each.graph.id in listings), None)
     if original is None:
         return
@@ -34,7 +38,9 @@ def memory_lines(node: Node) -> Iterator[tuple[str, str]]:
         yield "recomputed", f"in the backward: {_describe(recomputed, listing)}"
     if saved or recomputed or original.is_backward or original.traced.get("op") == "output":
         return
-    indirect = [tensor for tensor in listing.saved if original.name in _sources_of(tensor, listing, compile)]
+    indirect = [
+        tensor for tensor in listing.saved if original.name in _sources_of(tensor, listing, compile)
+    ]
     for tensor in indirect[:_MAX_INDIRECT]:
         yield "saved", f"as {tensor['node']}: {_describe(tensor, listing)}"
     if not indirect and listing.is_complete:
@@ -49,7 +55,11 @@ def _sources_of(tensor: GraphTensor, listing: Listing, compile: Compile) -> Iter
         return
     for _ in range(_MAX_VIEWS):
         inputs = (node.created or {}).get("inputs") if node else None
-        if not node or not inputs or (node.name == base and not node.traced["target"].endswith("getitem")):
+        if (
+            not node
+            or not inputs
+            or (node.name == base and not node.traced["target"].endswith("getitem"))
+        ):
             return
         yield inputs[0]
         node = None if node.name == base else node.graph.node(inputs[0])
@@ -66,10 +76,19 @@ def _describe(tensor: GraphTensor, listing: Listing) -> str:
     parts = [f"{tensor_type(tensor['dtype'], tensor['shape'])} on {tensor['device']}"]
     parts.append(exact_size(storage.get("bytes"), storage.get("expression")))
     if storage["kind"] in FREE:
-        parts.append(f"at no cost, since it is {'an input' if storage['kind'] == 'input' else 'a parameter or buffer'}")
+        parts.append(
+            "at no cost, since it is "
+            f"{'an input' if storage['kind'] == 'input' else 'a parameter or buffer'}"
+        )
     elif storage["kind"] in COPIES:
         parts.append(COPIES[storage["kind"]])
-    sharing = [t["node"] for t in listing.saved if t is not tensor and listing.storage_of(t)["name"] == storage["name"]]
+    sharing = [
+        t["node"]
+        for t in listing.saved
+        if t is not tensor and listing.storage_of(t)["name"] == storage["name"]
+    ]
     if sharing:
         parts.append(f"in one storage with {wording.some(sharing, 3)}")
-    return ", ".join(parts) + (f"; read by {wording.some(tensor['readers'], 4)}" if tensor["readers"] else "")
+    return ", ".join(parts) + (
+        f"; read by {wording.some(tensor['readers'], 4)}" if tensor["readers"] else ""
+    )

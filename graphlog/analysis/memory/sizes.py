@@ -40,7 +40,12 @@ def tensor_type(dtype: str, shape: Sequence[int | str]) -> str:
 
 def parse_size(text: str) -> int:
     """Bytes. `GB` and `G` are powers of 1000, and `GiB` and `Gi` are powers of 1024."""
-    if not (match := _SIZE.fullmatch(re.sub(r"_|,(?=[0-9]{3}(?![0-9]))", "", text.strip().lower()))):
+    if not (
+        match := _SIZE.fullmatch(re.sub(r"_|,(?=[0-9]{3}(?![0-9]))", "", text.strip().lower()))
+    ):
         raise GraphlogError(f"{text!r} is not a size, such as 786432, 500MB or 1.5GiB")
     number, prefix, is_binary = match.groups()
-    return int(Decimal(number) * (1024 if is_binary else 1000) ** ("kmgt".index(prefix) + 1 if prefix else 0))
+    return int(
+        Decimal(number)
+        * (1024 if is_binary else 1000) ** ("kmgt".index(prefix) + 1 if prefix else 0)
+    )

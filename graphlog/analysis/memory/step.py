@@ -1,4 +1,5 @@
-"""Decides which of a process's graphs make up one step, so that their saved tensors can be added up.
+"""Decides which of a process's graphs make up one step, so that their saved tensors can be added
+up.
 
 The log shows compiles and not calls. A step is taken to call each compiled function once.
 """
@@ -21,7 +22,11 @@ class GraphMemory:
 
     @cached_property
     def saved(self) -> int:
-        return sum(tensor.bytes or 0 for tensor in self.tensors if not tensor.is_recomputed and not tensor.is_free)
+        return sum(
+            tensor.bytes or 0
+            for tensor in self.tensors
+            if not tensor.is_recomputed and not tensor.is_free
+        )
 
 
 def total_saved(graphs: Iterable[GraphMemory]) -> int:
@@ -31,23 +36,34 @@ def total_saved(graphs: Iterable[GraphMemory]) -> int:
 def largest_step(graphs: Sequence[GraphMemory], compiles: Sequence[Event]) -> list[GraphMemory]:
     """The graphs to add up. `compiles` are the `compile.started` events of the process.
 
-    Graphs that cannot run in one step are alternatives, and the one that saves most is taken. Such are the compiles
-    of one function, the graphs before and after torch.compiler.reset(), and graphs that each hold a whole step.
+    Graphs that cannot run in one step are alternatives, and the one that saves most is taken. Such
+    are the compiles of one function, the graphs before and after torch.compiler.reset(), and graphs
+    that each hold a whole step.
     """
     resets = _times_of_resets(compiles)
 
     def program(listing: Listing) -> Hashable:
-        return listing.graph if listing.is_whole_step else sum(ts <= listing.started.get("ts", 0) for ts in resets)
+        return (
+            listing.graph
+            if listing.is_whole_step
+            else sum(ts <= listing.started.get("ts", 0) for ts in resets)
+        )
 
     def largest_of_each_function(graphs: list[GraphMemory]) -> list[GraphMemory]:
         functions = _grouped(graphs, _function)
-        return [graph for each in functions for graph in _largest(_grouped(each, lambda listing: listing.compile_id))]
+        return [
+            graph
+            for each in functions
+            for graph in _largest(_grouped(each, lambda listing: listing.compile_id))
+        ]
 
     return _largest([largest_of_each_function(each) for each in _grouped(graphs, program)])
 
 
 def _function(listing: Listing) -> Hashable:
-    """A compile id such as `3/1` is the second compile of frame 3. One frame can be the forward of several modules."""
+    """A compile id such as `3/1` is the second compile of frame 3. One frame can be the forward of
+    several modules.
+    """
     if not listing.compile_id:
         return listing.graph
     frame = listing.compile_id.rpartition("/")[0]
@@ -66,7 +82,9 @@ def _times_of_resets(compiles: Sequence[Event]) -> list[int]:
     return times
 
 
-def _grouped(graphs: Iterable[GraphMemory], key: Callable[[Listing], Hashable]) -> list[list[GraphMemory]]:
+def _grouped(
+    graphs: Iterable[GraphMemory], key: Callable[[Listing], Hashable]
+) -> list[list[GraphMemory]]:
     groups: dict[Hashable, list[GraphMemory]] = {}
     for graph in graphs:
         groups.setdefault(key(graph.listing), []).append(graph)

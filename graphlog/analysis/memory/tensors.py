@@ -40,21 +40,29 @@ class Tensor:
         return self.kind in FREE
 
     def item(self) -> Item:
-        return Item(self.owner, {"recomputed" if self.is_recomputed else "saved": self.bytes or 0}, self.op)
+        return Item(
+            self.owner, {"recomputed" if self.is_recomputed else "saved": self.bytes or 0}, self.op
+        )
 
     def data(self) -> dict[str, Any]:
         return dict(vars(self))
 
 
 def tensors_of(listing: Listing, compile: Compile) -> list[Tensor]:
-    """What is saved, and then the recomputed values that the backward reads in place of saved ones."""
+    """What is saved, and then the recomputed values that the backward reads in place of
+    saved ones.
+    """
     saved: dict[str, Tensor] = {}
     for each in listing.saved:
         _add(saved, each, listing.storage_of(each), listing, compile, is_recomputed=False)
     held = {each["storage"]["name"] for each in listing.saved}
     recomputed: dict[str, Tensor] = {}
     for each in listing.recomputed:
-        if each["readers"] and each["storage"]["name"] not in held and each["storage"]["kind"] not in FREE:
+        if (
+            each["readers"]
+            and each["storage"]["name"] not in held
+            and each["storage"]["kind"] not in FREE
+        ):
             _add(recomputed, each, each["storage"], listing, compile, is_recomputed=True)
     return [*saved.values(), *recomputed.values()]
 
@@ -87,20 +95,28 @@ def _add(
         bytes=storage.get("bytes"),
         expression=storage.get("expression"),
         owner=owner,
-        code=compile.sources.get((owner.get("file", ""), owner.get("line", 0)), "") if owner else "",
+        code=compile.sources.get((owner.get("file", ""), owner.get("line", 0)), "")
+        if owner
+        else "",
         readers=new["readers"],
     )
 
 
 def node_of(tensor: GraphTensor, listing: Listing, compile: Compile) -> Node | None:
-    """The tensor's node in the log. The partitioner keeps names, but a node that it adds can take a dead one's."""
+    """The tensor's node in the log.
+
+    The partitioner keeps names, but a node that it adds can take a dead one's.
+    """
     node = compile.node(listing.graph, tensor["node"])
     is_same = node and tensor["target"] in (node.traced.get("target"), node.final.get("target"))
     return node if is_same and node and not node.is_dead else None
 
 
 def _owner(tensor: GraphTensor, listing: Listing, compile: Compile) -> Place | None:
-    """The owner of its node. An input or a constant has none, and belongs to the code whose gradient needs it."""
+    """The owner of its node.
+
+    An input or a constant has none, and belongs to the code whose gradient needs it.
+    """
     node = node_of(tensor, listing, compile)
     is_computed = not node or node.traced.get("op") in COMPUTING
     if node and is_computed and ((owner := owner_of(node)) or node.is_backward):

@@ -1,4 +1,6 @@
-"""Charges a graph that serves several blocks to the block that ran it, or else to all of them together."""
+"""Charges a graph that serves several blocks to the block that ran it, or else to all of them
+together.
+"""
 
 from __future__ import annotations
 
@@ -22,27 +24,40 @@ class Blocks:
     def together(self) -> str:
         """Such as `layers.*`."""
         families = list(dict.fromkeys(map(module_family, [self.traced_for, *self.others])))
-        return families[0] if len(families) == 1 else f"({wording.some(families, 3).replace('.', '/')})"
+        return (
+            families[0]
+            if len(families) == 1
+            else f"({wording.some(families, 3).replace('.', '/')})"
+        )
 
     def named_by(self, marks: Sequence[str]) -> str | None:
         """The one block that is, or lies within, a module that the trace names around the call."""
         if not self.others:
             return self.traced_for
         for mark in reversed(marks):
-            named = [block for block in (self.traced_for, *self.others) if f"{block}.".startswith(f"{mark}.")]
+            named = [
+                block
+                for block in (self.traced_for, *self.others)
+                if f"{block}.".startswith(f"{mark}.")
+            ]
             if len(named) == 1:
                 return named[0]
         return None
 
     def as_run_by(self, block: str, call: Call) -> Call:
         if (call, block) not in self._moved:
-            self._moved[call, block] = replace(call, shares=[self._move(share, block) for share in call.shares])
+            self._moved[call, block] = replace(
+                call, shares=[self._move(share, block) for share in call.shares]
+            )
         return self._moved[call, block]
 
     def _move(self, share: Share, block: str) -> Share:
         if share.owner is None:
             return share
-        module = share.owner.get("module", self.traced_for)  # PyTorch names no module in the compiled forward itself
+        # PyTorch names no module in the compiled forward itself.
+        module = share.owner.get("module", self.traced_for)
         if not f"{module}.".startswith(f"{self.traced_for}."):
             return share
-        return replace(share, owner=share.owner | {"module": block + module.removeprefix(self.traced_for)})
+        return replace(
+            share, owner=share.owner | {"module": block + module.removeprefix(self.traced_for)}
+        )

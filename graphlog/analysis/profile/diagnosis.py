@@ -11,16 +11,23 @@ from graphlog.runtime.errors import ExitStatus, GraphlogError
 
 CPP_KERNEL_SETTING = "TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE"
 _RECORD = "Record with GRAPHLOG=annotation,passes, or use `graphlog run --profile`"
-_CACHE = "Record with GRAPHLOG=annotation,passes and GRAPHLOG_FRESH=1, or use `graphlog run --profile`"
+_CACHE = (
+    "Record with GRAPHLOG=annotation,passes and GRAPHLOG_FRESH=1, or use `graphlog run --profile`"
+)
 
 
 def require_calls(processes: list[RecordedProcess]) -> None:
     if not any(process.schedules for process in processes):
         advice = _CACHE if any(process.cache_hits for process in processes) else _RECORD
-        message = f"the log does not have the calls of any graph. {advice}. The backend must not be `eager`."
+        message = (
+            f"the log does not have the calls of any graph. {advice}. The backend must "
+            "not be `eager`."
+        )
         raise GraphlogError(message, ExitStatus.NO_ANSWER)
     if not any(process.has_annotation for process in processes):
-        raise GraphlogError(f"the log does not have the owners of any node. {_RECORD}.", ExitStatus.NO_ANSWER)
+        raise GraphlogError(
+            f"the log does not have the owners of any node. {_RECORD}.", ExitStatus.NO_ANSWER
+        )
 
 
 def require_an_answer(join: Join) -> None:
@@ -32,11 +39,18 @@ def require_an_answer(join: Join) -> None:
     elif join.runs or join.has_ambiguous_graphs:
         return
     elif join.not_joined:
-        message = f"{path} cannot be joined to the log: {_describe(next(iter(join.not_joined)), join)}"
+        message = (
+            f"{path} cannot be joined to the log: {_describe(next(iter(join.not_joined)), join)}"
+        )
     elif all(each.is_launch for ranges in join.trace.threads for each in ranges):
-        message = f"{path} has no operators. Profile with ProfilerActivity.CPU among the activities."
+        message = (
+            f"{path} has no operators. Profile with ProfilerActivity.CPU among the activities."
+        )
     else:
-        message = f"{path} and the log do not belong together: none of the log's graphs runs in the trace."
+        message = (
+            f"{path} and the log do not belong together: none of the log's graphs runs "
+            "in the trace."
+        )
     raise GraphlogError(message, ExitStatus.NO_ANSWER)
 
 
@@ -50,22 +64,31 @@ def notes(join: Join, rank: int) -> Iterator[str]:
         )
     for traced_for, together in join.blocks_not_told_apart.items():
         yield (
-            "One graph serves several blocks, and the trace does not say which of them ran it. They are shown "
+            "One graph serves several blocks, and the trace does not say which of them ran it. "
+            "They are shown "
             f"together as {together}, with the labels of {traced_for}. To tell them apart, use "
             "`graphlog run --profile` or call each block within record_function(ITS_PATH)."
         )
     if join.has_users_replays:
         yield (
-            "The program replays a CUDA graph of its own. Only what runs between the first and the last Triton kernel "
+            "The program replays a CUDA graph of its own. Only what runs between the first and "
+            "the last Triton kernel "
             "of a compiled graph has an owner there, and the rest is unattributed."
         )
     if join.has_ambiguous_graphs:
-        yield "Some time is unattributed because several graphs in the log make the same calls for different owners."
+        yield (
+            "Some time is unattributed because several graphs in the log make the same calls for "
+            "different owners."
+        )
     if count := len(join.trace.unlaunched):
-        yield f"The trace lacks the launch of {wording.plural(count, 'GPU kernel')}, whose time is unattributed."
+        yield (
+            f"The trace lacks the launch of {wording.plural(count, 'GPU kernel')}, whose time is "
+            "unattributed."
+        )
     if rank != (recorded := join.recorded.process.rank):
         yield (
-            f"The log does not have every rank that was traced. Those that it lacks make the same calls as rank "
+            "The log does not have every rank that was traced. Those that it lacks make the same "
+            "calls as rank "
             f"{recorded}, and are shown with that rank's modules."
         )
 
@@ -76,4 +99,7 @@ def _describe(problem: NotJoined, join: Join) -> str:
         return f"in {graph}, {problem.reason}."
     if problem.compile_id in join.recorded.cache_hits:
         return f"{graph} came from PyTorch's cache, and no earlier log has its calls. {_CACHE}."
-    return f"{graph} runs in the trace, and the log does not have its calls. Record and profile the same program."
+    return (
+        f"{graph} runs in the trace, and the log does not have its calls. Record and profile the "
+        "same program."
+    )

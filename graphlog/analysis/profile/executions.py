@@ -1,4 +1,6 @@
-"""Finds the places in a trace where a compiled graph ran, from the ranges that PyTorch puts around it."""
+"""Finds the places in a trace where a compiled graph ran, from the ranges that PyTorch puts around
+it.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +16,19 @@ from graphlog.runtime.run_folder import MODULE_MARK
 
 _REGION = "Torch-Compiled Region: "
 _INDUCTOR = "## Call CompiledFxGraph "
-_FX_MARK = "## "  # the ranges that `enrich_profiler_metadata` puts around a graph and each of its nodes
+# The ranges that `enrich_profiler_metadata` puts around a graph and each of its nodes.
+_FX_MARK = "## "
 _FORWARD, _BACKWARD = "CompiledFunction", "CompiledFunctionBackward"
 _ENGINE = "autograd::engine::evaluate_function: "
 _STEP, _OPTIMIZER_STEP = "ProfilerStep#", "Optimizer.step#"
-_COLLECTIVES = ("c10d::", "_c10d_functional", "c10d_functional::", "record_param_comms", "gloo:", "nccl:")
+_COLLECTIVES = (
+    "c10d::",
+    "_c10d_functional",
+    "c10d_functional::",
+    "record_param_comms",
+    "gloo:",
+    "nccl:",
+)
 _COLLECTIVE_KERNELS = ("nccl", "rccl", "void nccl", "msccl")
 _CPP_PREFIX = re.compile(r"^graph_\d+_(?=cpp_)")
 _CPP_TEMPLATE = re.compile(r"graph_\d+_(\w+_)?kernel")
@@ -29,14 +39,18 @@ _MAX_NESTING = 200
 class Execution:
     """Operators that ran one after another, in one range of the trace."""
 
-    kind: str  # `inductor`; `autograd` for another backend's forward or backward; `region` or `eager` for the rest
+    # `inductor`; `autograd` for another backend's forward or backward; `region` or `eager` for the
+    # rest.
+    kind: str
     range: Range | None = None
     compile_id: str | None = None
     is_backward: bool | None = None  # None where the trace does not say which graph it is
     cache_key: str | None = None
-    in_backward: bool = False  # whether the autograd engine was running, as it is when it recomputes a forward
+    # Whether the autograd engine was running, as it is when it recomputes a forward.
+    in_backward: bool = False
     sequence_nr: int | None = None  # links a backward to its forward
-    marks: list[str] = field(default_factory=list)  # names around it that may be a module's path; the innermost is last
+    # Names around it that may be a module's path; the innermost is last.
+    marks: list[str] = field(default_factory=list)
     operators: list[Range] = field(default_factory=list)
     inner: list[Execution] = field(default_factory=list)
 
@@ -44,7 +58,11 @@ class Execution:
 def operator_name(operator: Range) -> str:
     if not operator.name.startswith("graph_"):
         return operator.name
-    return CPP_TEMPLATE if _CPP_TEMPLATE.fullmatch(operator.name) else _CPP_PREFIX.sub("", operator.name)
+    return (
+        CPP_TEMPLATE
+        if _CPP_TEMPLATE.fullmatch(operator.name)
+        else _CPP_PREFIX.sub("", operator.name)
+    )
 
 
 def is_collective(operator: Range) -> bool:
@@ -83,8 +101,11 @@ class Executions:
     def _note_step(self, mark: Range) -> None:
         if mark.name.startswith(_OPTIMIZER_STEP):
             self._optimizer_steps[mark.name] += 1
-        elif mark.name.startswith(_STEP) and any(not each.is_launch or each.children for each in mark.children):
-            self._steps.add(mark.name)  # a profiler that ends just after its step() leaves an empty one
+        elif mark.name.startswith(_STEP) and any(
+            not each.is_launch or each.children for each in mark.children
+        ):
+            # A profiler that ends just after its step() leaves an empty one.
+            self._steps.add(mark.name)
 
     def _begin(self, execution: Execution) -> Execution:
         self.all.append(execution)
@@ -92,7 +113,9 @@ class Executions:
 
     def _visit(self, ranges: Sequence[Range], current: Execution, depth: int) -> None:
         if depth > _MAX_NESTING:
-            raise GraphlogError(f"{self._trace.path} has ranges nested more than {_MAX_NESTING} deep")
+            raise GraphlogError(
+                f"{self._trace.path} has ranges nested more than {_MAX_NESTING} deep"
+            )
         for each in ranges:
             name = each.name
             if name.startswith("aten::") or is_collective(each):
@@ -115,22 +138,33 @@ def _started_by(each: Range, outer: Execution) -> Execution | None:
     name = each.name
     inner = Execution("eager", each, in_backward=outer.in_backward, marks=outer.marks)
     if name.startswith(_REGION):
-        return replace(inner, kind="region", compile_id=name.removeprefix(_REGION).partition("_")[0])
+        return replace(
+            inner, kind="region", compile_id=name.removeprefix(_REGION).partition("_")[0]
+        )
     if name.startswith(_ENGINE):
         return replace(inner, in_backward=True)
     if name in (_FORWARD, _BACKWARD):
         compile_id = outer.compile_id if name == _FORWARD else None
-        inner = replace(inner, kind="autograd", compile_id=compile_id, sequence_nr=each.args.sequence_nr)
+        inner = replace(
+            inner, kind="autograd", compile_id=compile_id, sequence_nr=each.args.sequence_nr
+        )
         return replace(inner, is_backward=name == _BACKWARD)
     if name.startswith(_INDUCTOR):
         key = name.removeprefix(_INDUCTOR).removesuffix(" ##")
-        inner = replace(inner, kind="inductor", cache_key=None if key == "None" else key, compile_id=outer.compile_id)
+        inner = replace(
+            inner,
+            kind="inductor",
+            cache_key=None if key == "None" else key,
+            compile_id=outer.compile_id,
+        )
         return replace(inner, is_backward=outer.is_backward, sequence_nr=outer.sequence_nr)
     return None
 
 
 def _holds_compiled_code(outer: Range) -> Iterator[bool]:
-    """As an autograd.Function does that wraps a compiled one, or a checkpoint that runs one again."""
+    """As an autograd.Function does that wraps a compiled one, or a checkpoint that runs
+    one again.
+    """
     waiting = list(outer.children)
     while waiting:
         each = waiting.pop()

@@ -15,16 +15,29 @@ _MAX_CALLS = 12
 
 
 def calls_of(nodes: list[Node]) -> list[dict[str, Any]]:
-    """Each call of the kernel that holds `nodes`, which are of one graph. Empty if the log does not have the calls."""
+    """Each call of the kernel that holds `nodes`, which are of one graph.
+
+    Empty if the log does not have the calls.
+    """
     graph, names = nodes[0].graph, {node.name for node in nodes}
     kernels = set.intersection(*(set(lineage.kernels(node)) for node in nodes))
     calls = []
     for schedule in schedules_of(graph.compile):
         for call in schedule.calls if schedule.is_inductor else ():
             own = [share for share in call.shares if share.graph == graph.id]
-            if own and (call.name in kernels if call.is_generated else all(share.node in names for share in own)):
+            if own and (
+                call.name in kernels
+                if call.is_generated
+                else all(share.node in names for share in own)
+            ):
                 shares = [
-                    {"node": s.node, "op": s.op, "phase": s.phase, "owner": s.owner, "instead": s.instead}
+                    {
+                        "node": s.node,
+                        "op": s.op,
+                        "phase": s.phase,
+                        "owner": s.owner,
+                        "instead": s.instead,
+                    }
                     for s in call.shares
                 ]
                 calls.append({"kernel": call.name, "graph": graph.id, "nodes": shares})
@@ -33,10 +46,18 @@ def calls_of(nodes: list[Node]) -> list[dict[str, Any]]:
 
 def describe_calls(calls: list[dict[str, Any]]) -> Iterator[str]:
     """The true owners of each call, with the share of its time that `profile` gives them."""
-    yield f"{calls[0]['graph']} calls the kernel {wording.plural(len(calls), 'time')}, for these owners:"
+    yield (
+        f"{calls[0]['graph']} calls the kernel {wording.plural(len(calls), 'time')}, for "
+        "these owners:"
+    )
     for number, call in enumerate(calls[:_MAX_CALLS], 1):
-        owners = Counter(f"{n['phase']:<9}  {n['instead'] or wording.owner(n['owner'])}" for n in call["nodes"])
+        owners = Counter(
+            f"{n['phase']:<9}  {n['instead'] or wording.owner(n['owner'])}" for n in call["nodes"]
+        )
         for line, (owner, count) in enumerate(owners.most_common()):
-            yield f"  {'' if line else f'call {number}':<7}  {count / len(call['nodes']):>4.0%}  {owner}"
+            yield (
+                f"  {'' if line else f'call {number}':<7}  "
+                f"{count / len(call['nodes']):>4.0%}  {owner}"
+            )
     if len(calls) > _MAX_CALLS:
         yield f"  and {wording.plural(len(calls) - _MAX_CALLS, 'more call')}; --json lists them"

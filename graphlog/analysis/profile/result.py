@@ -42,7 +42,8 @@ class Leaf:
     phase: str
     time: float  # microseconds
     owner: Place | None
-    instead: str | None  # without an owner: `(gradient accumulation)`, `(communication)`, `unattributed` or `outside`
+    # Without an owner: `(gradient accumulation)`, `(communication)`, `unattributed` or `outside`.
+    instead: str | None
     graph: str | None = None
     node: str | None = None
     # The `owner` and `instead` of all the nodes in the call, if it has several.
@@ -65,15 +66,22 @@ class Profile:
             if leaf.instead in extras:
                 extras[leaf.instead or ""] += leaf.time
                 continue
-            rows = {instead or grouping.name_of(Item(owner, {})) for owner, instead in leaf.kernel_owners}
-            is_shared = len(rows) > 1 if grouping.by not in ("op", "kernel") else _has_several_modules(leaf)
+            rows = {
+                instead or grouping.name_of(Item(owner, {}))
+                for owner, instead in leaf.kernel_owners
+            }
+            is_shared = (
+                len(rows) > 1 if grouping.by not in ("op", "kernel") else _has_several_modules(leaf)
+            )
             values = {leaf.phase: leaf.time, "shared": leaf.time if is_shared else 0.0}
             if leaf.instead and grouping.by not in ("op", "kernel"):
                 unowned.setdefault(leaf.instead, Counter()).update(values)
             else:
                 items.append(Item(leaf.owner, values, leaf.op, leaf.kernel))
         breakdown = Breakdown.of(items, TIME, grouping, extras)
-        breakdown.rows = dict(sorted((breakdown.rows | unowned).items(), key=lambda row: -TIME.total(row[1])))
+        breakdown.rows = dict(
+            sorted((breakdown.rows | unowned).items(), key=lambda row: -TIME.total(row[1]))
+        )
         return breakdown
 
     def per_step(self, grouping: Grouping) -> Breakdown:
@@ -86,29 +94,55 @@ class Profile:
             totals[leaf.rank] += leaf.time
             communication[leaf.rank] += leaf.time if leaf.instead == COMMUNICATION else 0
         return [
-            {"rank": rank, "steps": steps, "total": totals[rank], "communication": communication[rank]}
+            {
+                "rank": rank,
+                "steps": steps,
+                "total": totals[rank],
+                "communication": communication[rank],
+            }
             for rank, steps in sorted(self.steps.items())
         ]
 
     def slowest_rank(self) -> int:
         """Communication is left out, because the faster ranks spend it waiting for the slowest."""
-        return int(max(self.ranks(), key=lambda rank: (rank["total"] - rank["communication"]) / rank["steps"])["rank"])
+        return int(
+            max(
+                self.ranks(),
+                key=lambda rank: (rank["total"] - rank["communication"]) / rank["steps"],
+            )["rank"]
+        )
 
     def data(self, grouping: Grouping, against: Profile | None = None) -> dict[str, Any]:
         """For `--json`. The other run is scaled to this one's number of steps."""
         other = against.per_step(grouping).divided_by(1 / self.steps.total()) if against else None
-        data = {"device": self.device, **self.breakdown(grouping).data(other), "steps": max(self.steps.values())}
-        return data | {"ranks": self.ranks(), "slowest_rank": self.slowest_rank(), "notes": list(self.notes)}
+        data = {
+            "device": self.device,
+            **self.breakdown(grouping).data(other),
+            "steps": max(self.steps.values()),
+        }
+        return data | {
+            "ranks": self.ranks(),
+            "slowest_rank": self.slowest_rank(),
+            "notes": list(self.notes),
+        }
 
 
 def _has_several_modules(leaf: Leaf) -> bool:
-    return len({instead or (owner or {}).get("module") for owner, instead in leaf.kernel_owners}) > 1
+    return (
+        len({instead or (owner or {}).get("module") for owner, instead in leaf.kernel_owners}) > 1
+    )
 
 
 def profile(
-    traces: str | os.PathLike[str], log: Log, rank: int | None = None, each: Callable[[Join], None] | None = None
+    traces: str | os.PathLike[str],
+    log: Log,
+    rank: int | None = None,
+    each: Callable[[Join], None] | None = None,
 ) -> Profile:
-    """Joins a trace, or a folder of them, to a log. It holds one trace at a time, and passes each join to `each`."""
+    """Joins a trace, or a folder of them, to a log.
+
+    It holds one trace at a time, and passes each join to `each`.
+    """
     files, result, other_ranks = find_traces(traces), Profile(), set()
     processes = read_schedules(log)
     for file in files:
@@ -119,25 +153,38 @@ def profile(
             other_ranks.add(trace_rank)
             continue
         if result.steps and trace.device != result.device:
-            raise GraphlogError(f"{traces} has traces with GPU time and traces without; name one of them")
+            raise GraphlogError(
+                f"{traces} has traces with GPU time and traces without; name one of them"
+            )
         join = Join(trace, recorded)
         diagnosis.require_an_answer(join)
         _add(result, join, trace_rank)
         if each:
             each(join)
     if not result.steps:
-        raise GraphlogError(f"{traces} has no trace of rank {rank}, only of {wording.ranks(other_ranks)}")
+        raise GraphlogError(
+            f"{traces} has no trace of rank {rank}, only of {wording.ranks(other_ranks)}"
+        )
     return result
 
 
 def _process_of(trace: Trace, processes: list[RecordedProcess]) -> RecordedProcess:
-    """The traced process itself, or else the same rank. A rank that recorded nothing may run another rank's graphs."""
+    """The traced process itself, or else the same rank.
+
+    A rank that recorded nothing may run another rank's graphs.
+    """
     diagnosis.require_calls(processes)
     pids = {ranges[0].pid for ranges in trace.threads}
 
     def likeness(each: RecordedProcess) -> tuple[object, ...]:
         is_same_rank = trace.rank in (None, each.process.rank)
-        return bool(each.schedules), is_same_rank, each.process.pid in pids, -each.process.rank, each.started
+        return (
+            bool(each.schedules),
+            is_same_rank,
+            each.process.pid in pids,
+            -each.process.rank,
+            each.started,
+        )
 
     return max(processes, key=likeness)
 
@@ -151,7 +198,9 @@ def _add(result: Profile, join: Join, rank: int) -> None:
 
 
 def phase_of(share: Share, in_backward: bool) -> str:
-    """A forward graph that runs during the backward is being recomputed, by a checkpoint around the compiled code."""
+    """A forward graph that runs during the backward is being recomputed, by a checkpoint around the
+    compiled code.
+    """
     return RECOMPUTE if in_backward and share.phase == FORWARD else share.phase
 
 
@@ -165,5 +214,20 @@ def _leaves(join: Join, rank: int) -> Iterator[Leaf]:
         for share in call.shares:
             phase, part = phase_of(share, in_backward), time / len(call.shares)
             op = share.op or kernel
-            yield Leaf(rank, kernel, op, phase, part, share.owner, share.instead, share.graph, share.node, owners)
-    yield from (Leaf(rank, "", "", FORWARD, time, None, instead) for instead, time in join.between.items() if time)
+            yield Leaf(
+                rank,
+                kernel,
+                op,
+                phase,
+                part,
+                share.owner,
+                share.instead,
+                share.graph,
+                share.node,
+                owners,
+            )
+    yield from (
+        Leaf(rank, "", "", FORWARD, time, None, instead)
+        for instead, time in join.between.items()
+        if time
+    )

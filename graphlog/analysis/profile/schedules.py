@@ -9,7 +9,15 @@ from functools import cached_property
 
 from graphlog.analysis.compiled_modules import CompiledModules
 from graphlog.analysis.profile.blocks import Blocks
-from graphlog.analysis.profile.shares import BACKWARD, FORWARD, UNATTRIBUTED, Call, Share, as_called_by, share_of
+from graphlog.analysis.profile.shares import (
+    BACKWARD,
+    FORWARD,
+    UNATTRIBUTED,
+    Call,
+    Share,
+    as_called_by,
+    share_of,
+)
 from graphlog.format import events
 from graphlog.format.events import Event
 from graphlog.logs.compiles import whole_compiles
@@ -29,7 +37,8 @@ class Schedule:
     is_inductor: bool
     ts: int
     calls: list[Call]
-    cache_keys: frozenset[str]  # those under which its compile looked for graphs in Inductor's cache
+    # Those under which its compile looked for graphs in Inductor's cache.
+    cache_keys: frozenset[str]
 
     def has_owners_of(self, other: Schedule) -> bool:
         """Whether it makes no difference which of the two ran."""
@@ -37,7 +46,10 @@ class Schedule:
 
     @cached_property
     def _owners(self) -> list[list[object]]:
-        return [[(share.owner, share.instead, share.phase) for share in call.shares] for call in self.calls]
+        return [
+            [(share.owner, share.instead, share.phase) for share in call.shares]
+            for call in self.calls
+        ]
 
 
 @dataclass
@@ -49,7 +61,8 @@ class RecordedProcess:
     schedules: list[Schedule] = field(default_factory=list)
     compiles: set[str] = field(default_factory=set)  # their ids
     cache_hits: set[str] = field(default_factory=set)  # the ids of the compiles that a cache served
-    blocks: dict[str | None, Blocks] = field(default_factory=dict)  # by compile id, for a compile within a module
+    # By compile id, for a compile within a module.
+    blocks: dict[str | None, Blocks] = field(default_factory=dict)
 
 
 def read_schedules(log: Log) -> list[RecordedProcess]:
@@ -62,7 +75,9 @@ def read_schedules(log: Log) -> list[RecordedProcess]:
             recorded.started = event["ts"]
         for event in compile.events("run.finished"):
             recorded.finished = event["ts"]
-        recorded.has_annotation |= any(event["artifact"] == "annotation" for event in compile.context)
+        recorded.has_annotation |= any(
+            event["artifact"] == "annotation" for event in compile.context
+        )
         if compile.compile_id:
             recorded.compiles.add(compile.compile_id)
             if compile.events("cache.hit"):
@@ -79,7 +94,9 @@ def read_schedules(log: Log) -> list[RecordedProcess]:
 
 
 def _merge(trace: Compile, merged: Compile) -> None:
-    """Outside torch.compile, a graph's trace, its passes and its code come as separate pieces that name each other."""
+    """Outside torch.compile, a graph's trace, its passes and its code come as separate pieces that
+    name each other.
+    """
     merged.context += trace.context
     for graph in trace.graphs.values():
         graph.compile = merged
@@ -94,35 +111,62 @@ def schedules_of(compile: Compile) -> Iterator[Schedule]:
     generated = compile.events("code.generated")
     by_inductor = {event["graph"] for event in generated if event["generated_by"] == "inductor"}
     lookups = (*compile.events("cache.hit"), *compile.events("cache.missed"))
-    keys = frozenset(event["cache_key"] for event in lookups if event["cache"] == "fx_graph" and "cache_key" in event)
+    keys = frozenset(
+        event["cache_key"]
+        for event in lookups
+        if event["cache"] == "fx_graph" and "cache_key" in event
+    )
     for event in generated:
         is_inductor = event["generated_by"] == "inductor"
         if "subgraph" not in event and (is_inductor or event["graph"] not in by_inductor):
             calls = list(_calls(compile, event, 0))
-            yield Schedule(compile.compile_id, event["graph"], event["purpose"], is_inductor, event["ts"], calls, keys)
+            yield Schedule(
+                compile.compile_id,
+                event["graph"],
+                event["purpose"],
+                is_inductor,
+                event["ts"],
+                calls,
+                keys,
+            )
 
 
 def _calls(compile: Compile, event: Event, depth: int) -> Iterator[Call]:
     graph = event["graph"]
-    unknown = Share(BACKWARD if event["purpose"] == "backward" else FORWARD, None, UNATTRIBUTED, graph=graph)
+    unknown = Share(
+        BACKWARD if event["purpose"] == "backward" else FORWARD, None, UNATTRIBUTED, graph=graph
+    )
 
     def shares_of(call: events.Call) -> list[Share]:
         nodes = [compile.node(graph, name) for name in call.get("nodes", ())]
         return [share_of(node) if node else unknown for node in nodes] or [unknown]
 
-    callers = [call for call in event["graph_calls"] if "subgraph" in call and depth < _MAX_SUBGRAPH_DEPTH]
+    callers = [
+        call for call in event["graph_calls"] if "subgraph" in call and depth < _MAX_SUBGRAPH_DEPTH
+    ]
     blocks, code = [shares_of(call)[0].owner or {} for call in callers], _code(compile, event)
     called = {call["subgraph"] for call in callers}
-    bodies = {subgraph: list(_calls(compile, code[subgraph], depth + 1)) for subgraph in called & code.keys()}
+    bodies = {
+        subgraph: list(_calls(compile, code[subgraph], depth + 1))
+        for subgraph in called & code.keys()
+    }
     for call in event["graph_calls"]:
         if (subgraph := call.get("subgraph")) and subgraph in bodies:
             caller = shares_of(call)[0]
             for inner in bodies[subgraph]:
-                yield replace(inner, shares=[as_called_by(caller, each, blocks) for each in inner.shares])
+                yield replace(
+                    inner, shares=[as_called_by(caller, each, blocks) for each in inner.shares]
+                )
         else:
-            yield Call(call.get("kernel") or call.get("operator"), "kernel" in call, shares_of(call))
+            yield Call(
+                call.get("kernel") or call.get("operator"), "kernel" in call, shares_of(call)
+            )
 
 
 def _code(compile: Compile, parent: Event) -> dict[str, Event]:
     """By graph, the last code that was generated in the same way as `parent`."""
-    return {e["graph"]: e for e in compile.events("code.generated") if e["generated_by"] == parent["generated_by"]}
+    return {
+        e["graph"]: e
+        for e in compile.events("code.generated")
+        if e["generated_by"] == parent["generated_by"]
+    }

@@ -20,7 +20,8 @@ class Share:
 
     phase: str
     owner: Place | None = None
-    instead: str | None = None  # without an owner: ACCUMULATION, COMMUNICATION, UNATTRIBUTED or OUTSIDE
+    # Without an owner: ACCUMULATION, COMMUNICATION, UNATTRIBUTED or OUTSIDE.
+    instead: str | None = None
     op: str = ""
     graph: str | None = None
     node: str | None = None
@@ -55,7 +56,9 @@ def share_of(node: Node) -> Share:
 
 
 def _sources(node: Node) -> list[Node]:
-    """When a `make_fx` graph is compiled it is traced again, and only the first trace saw the backward run."""
+    """When a `make_fx` graph is compiled it is traced again, and only the first trace saw the
+    backward run.
+    """
     sources = []
     for source in traced_sources(node):
         created = source.created or {}
@@ -66,12 +69,16 @@ def _sources(node: Node) -> list[Node]:
 
 
 def _phase(node: Node, sources: list[Node]) -> str:
-    """What a forward graph runs is forward, even a piece of the backward that the partitioner has moved there."""
+    """What a forward graph runs is forward, even a piece of the backward that the partitioner has
+    moved there.
+    """
     if node.graph.purpose == "forward":
         return FORWARD
     if sources and all(source.traced.get("role") == "recompute" for source in sources):
         return RECOMPUTE
-    if any(source.is_backward for source in sources) or (node.graph.compile_id or "").startswith("!"):
+    if any(source.is_backward for source in sources) or (node.graph.compile_id or "").startswith(
+        "!"
+    ):
         return BACKWARD
     if node.graph.purpose == "backward":
         return RECOMPUTE if sources else BACKWARD
@@ -79,7 +86,9 @@ def _phase(node: Node, sources: list[Node]) -> str:
 
 
 def as_called_by(caller: Share, share: Share, blocks: list[Place]) -> Share:
-    """A subgraph that serves several blocks was traced in one of them. Its work belongs to the block that calls it.
+    """A subgraph that serves several blocks was traced in one of them.
+
+    Its work belongs to the block that calls it.
 
     `blocks` are the owners of all the calls of subgraphs in the caller's graph.
     """
@@ -91,11 +100,20 @@ def as_called_by(caller: Share, share: Share, blocks: list[Place]) -> Share:
         return replace(share, owner=None, instead=UNATTRIBUTED)
     module, own = share.owner.get("module", ""), caller.owner.get("module", "")
     around = [block for block in blocks if f"{module}.".startswith(block.get("module", "") + ".")]
-    traced_in = max(around, key=lambda block: len(block["module"]), default=None) if module and own else None
-    # A function that one module calls several times may have been given another submodule each time.
+    traced_in = (
+        max(around, key=lambda block: len(block["module"]), default=None)
+        if module and own
+        else None
+    )
+    # A function that one module calls several times may have been given another submodule each
+    # time.
     if traced_in is None or sum(block.get("module") == own for block in blocks) > 1:
         return share if len(blocks) == 1 else replace(share, owner=caller.owner)
     outer_labels = traced_in.get("custom", {}).items()
-    labels = {key: value for key, value in share.owner.get("custom", {}).items() if (key, value) not in outer_labels}
+    labels = {
+        key: value
+        for key, value in share.owner.get("custom", {}).items()
+        if (key, value) not in outer_labels
+    }
     owner = share.owner | {"module": own + module.removeprefix(traced_in["module"])}
     return replace(share, owner=owner | {"custom": caller.owner.get("custom", {}) | labels})

@@ -56,7 +56,12 @@ class Columns:
                     self._own[name].add(_of_value(event[name]))
 
     def _add_column(self, name: str) -> None:
-        if name and name.isprintable() and name.lower() not in self._taken and len(self._own) < MAX_OWN_COLUMNS:
+        if (
+            name
+            and name.isprintable()
+            and name.lower() not in self._taken
+            and len(self._own) < MAX_OWN_COLUMNS
+        ):
             self._taken.add(name.lower())
             self._own[name] = set()
         else:
@@ -65,7 +70,13 @@ class Columns:
     def types(self) -> dict[str, str]:
         types = dict(declared())
         for name, seen in self._own.items():
-            types[name] = min(seen) if len(seen) == 1 else "DOUBLE" if seen == {"BIGINT", "DOUBLE"} else "JSON"
+            types[name] = (
+                min(seen)
+                if len(seen) == 1
+                else "DOUBLE"
+                if seen == {"BIGINT", "DOUBLE"}
+                else "JSON"
+            )
         return types | ({EXTRA: "JSON"} if self.overflow else {})
 
     def with_extra(self, event: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""A DuckDB database whose views `events` and `nodes` are a log. It reaches no other file and no network."""
+"""A DuckDB database whose views `events` and `nodes` are a log.
+
+It reaches no other file and no network.
+"""
 
 from __future__ import annotations
 
@@ -27,9 +30,13 @@ Connection = duckdb.DuckDBPyConnection
 
 _BATCH = 2048
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_WHOLE_ROWS = re.compile(r"\*|\b(describe|summarize|show|columns)\b|^\s*(from|table)\b|\(\s*events\s*\)")
+_WHOLE_ROWS = re.compile(
+    r"\*|\b(describe|summarize|show|columns)\b|^\s*(from|table)\b|\(\s*events\s*\)"
+)
 # Making the view `nodes` takes as long as `check`, so it waits for a query that needs it.
-_without_nodes: weakref.WeakKeyDictionary[Connection, tuple[Log, Path]] = weakref.WeakKeyDictionary()
+_without_nodes: weakref.WeakKeyDictionary[Connection, tuple[Log, Path]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def literal(text: object) -> str:
@@ -37,20 +44,28 @@ def literal(text: object) -> str:
 
 
 @contextmanager
-def database(log: Log, fields: Collection[str] | None = None, writable: Path | None = None) -> Iterator[Connection]:
-    """A database for the length of a block. `fields` are the declared fields that will be read, if that is known."""
+def database(
+    log: Log, fields: Collection[str] | None = None, writable: Path | None = None
+) -> Iterator[Connection]:
+    """A database for the length of a block.
+
+    `fields` are the declared fields that will be read, if that is known.
+    """
     folder = tempfile.TemporaryDirectory(prefix="graphlog-")
     with folder, _plain_errors(), _connect(log, Path(folder.name), fields, writable) as connection:
         yield connection
 
 
 def lasting_database(log: Log) -> Connection:
-    """A database whose temporary files are removed when it and its relations are gone, or else at exit."""
+    """A database whose temporary files are removed when it and its relations are gone, or else at
+    exit.
+    """
     folder = tempfile.TemporaryDirectory(prefix="graphlog-")
     with ExitStack() as on_error, _plain_errors():
         connection = _connect(log, Path(on_error.enter_context(folder)), None, None)
         weakref.finalize(connection, on_error.pop_all().close)
-    if re.match(r"1\.[0-4]\.", duckdb.__version__):  # before 1.5, a relation does not keep its connection alive
+    # Before 1.5, a relation does not keep its connection alive.
+    if re.match(r"1\.[0-4]\.", duckdb.__version__):
         atexit.register(connection.close)
     return connection
 
@@ -58,7 +73,8 @@ def lasting_database(log: Log) -> Connection:
 def relation(connection: Connection, sql: str) -> duckdb.DuckDBPyRelation:
     with _plain_errors():
         answer = _bind(connection, sql)
-    if not hasattr(type(answer), "fetchone"):  # DuckDB 2 removed it, and `RecordedRun.query` promises it
+    # DuckDB 2 removed it, and `RecordedRun.query` promises it.
+    if not hasattr(type(answer), "fetchone"):
         rows = answer.iter_rows()
         members = {"__slots__": (), "fetchone": lambda self: next(rows, None)}
         answer.__class__ = type("DuckDBPyRelation", (type(answer),), members)
@@ -88,19 +104,28 @@ def _read_json(files: list[Path], columns: dict[str, str]) -> str:
 
 
 def _open(**config: str | bool) -> Connection:
-    """To Slurm, a job with 0 memory has all of the node's. DuckDB would take that as a limit of 0 bytes."""
-    if any(re.fullmatch(r"\s*0+\D*", os.environ.get(name, "")) for name in ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU")):
+    """To Slurm, a job with 0 memory has all of the node's.
+
+    DuckDB would take that as a limit of 0 bytes.
+    """
+    if any(
+        re.fullmatch(r"\s*0+\D*", os.environ.get(name, ""))
+        for name in ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU")
+    ):
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         config["memory_limit"] = f"{memory * 4 // 5}B"  # DuckDB's usual share
     return duckdb.connect(config={**_OFFLINE, **config})
 
 
-def _connect(log: Log, folder: Path, fields: Collection[str] | None, writable: Path | None) -> Connection:
+def _connect(
+    log: Log, folder: Path, fields: Collection[str] | None, writable: Path | None
+) -> Connection:
     files, columns = stage(log, folder, fields)
     connection = _open(temp_directory=str(folder / "spill"))
+    folders = ", ".join(literal(each) for each in (folder, writable) if each)
     connection.execute(f"""
         SET enable_progress_bar = false;
-        SET allowed_directories = [{", ".join(literal(each) for each in (folder, writable) if each)}];
+        SET allowed_directories = [{folders}];
         SET allowed_paths = [{", ".join(literal(_readable(file.resolve())) for file in files)}];
         SET enable_external_access = false;
         SET lock_configuration = true;
@@ -117,7 +142,9 @@ def _plain_errors() -> Iterator[None]:
     except duckdb.InterruptException:
         raise KeyboardInterrupt from None
     except duckdb.PermissionException:
-        raise GraphlogError("a query can read only the log: no other file, extension or address") from None
+        raise GraphlogError(
+            "a query can read only the log: no other file, extension or address"
+        ) from None
     except duckdb.Error as error:  # the message goes on to quote the statement over several lines
         raise GraphlogError(" ".join(re.split(r"\n+LINE \d+:", str(error))[0].split())) from None
 
@@ -141,19 +168,25 @@ def query(log: Log, sql: str, *, as_json: bool = False) -> Iterator[Result]:
     require_one_select(sql)
     sql = re.sub(r";[;\s]*(--[^\n']*\s*)?$", "", sql)  # it becomes a subquery
     words = re.sub(r"count\s*\(\s*\*\s*\)", "", sql.lower())
-    with database(log, None if _WHOLE_ROWS.search(words) else set(re.findall(r"\w+", words))) as connection:
+    with database(
+        log, None if _WHOLE_ROWS.search(words) else set(re.findall(r"\w+", words))
+    ) as connection:
         log.progress.show("running the query")
         answer = _bind(connection, sql)
         kinds = [str(kind) for kind in answer.types]
         texts = [
-            f"to_json(#{position})::VARCHAR" if as_json or _is_nested(kind) else f"#{position}::VARCHAR"
+            f"to_json(#{position})::VARCHAR"
+            if as_json or _is_nested(kind)
+            else f"#{position}::VARCHAR"
             for position, kind in enumerate(kinds, 1)
         ]
         cursor = connection.execute(f"SELECT {', '.join(texts)} FROM ({sql}\n)")
         first = cursor.fetchmany(_BATCH)  # most errors come now, before anything is printed
         log.progress.show("")
         rows = chain(first, chain.from_iterable(iter(lambda: cursor.fetchmany(_BATCH), [])))
-        numeric = [bool(re.fullmatch(r"\w*INT(EGER)?|DOUBLE|FLOAT|DECIMAL\(.*\)", kind)) for kind in kinds]
+        numeric = [
+            bool(re.fullmatch(r"\w*INT(EGER)?|DOUBLE|FLOAT|DECIMAL\(.*\)", kind)) for kind in kinds
+        ]
         yield Result(answer.columns, numeric, rows)
 
 
@@ -169,6 +202,11 @@ def require_one_select(sql: str) -> None:
             statements = connection.extract_statements(sql)
     except UnicodeEncodeError:
         raise GraphlogError("the SQL is not valid UTF-8") from None
-    is_pivot = re.search(r"\bpivot\b", sql, re.IGNORECASE) and ";" not in sql.rstrip("; \n")  # DuckDB splits it
-    if not is_pivot and [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-        raise GraphlogError('give one SELECT, such as "SELECT event, count(*) FROM events GROUP BY 1"')
+    # DuckDB splits it.
+    is_pivot = re.search(r"\bpivot\b", sql, re.IGNORECASE) and ";" not in sql.rstrip("; \n")
+    if not is_pivot and [statement.type for statement in statements] != [
+        duckdb.StatementType.SELECT
+    ]:
+        raise GraphlogError(
+            'give one SELECT, such as "SELECT event, count(*) FROM events GROUP BY 1"'
+        )

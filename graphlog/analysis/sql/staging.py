@@ -1,6 +1,8 @@
-"""Prepares a log's files for DuckDB, whose own reader is stricter than ours and does not count what it skips.
+"""Prepares a log's files for DuckDB, whose own reader is stricter than ours and does not count what
+it skips.
 
-Our reader checks every file first. DuckDB then reads a well-formed file in place, and a cleaned copy of any other.
+Our reader checks every file first. DuckDB then reads a well-formed file in place, and a cleaned
+copy of any other.
 """
 
 from __future__ import annotations
@@ -22,15 +24,16 @@ _raw = msgspec.json.Decoder(msgspec.Raw).decode_lines
 def stage(log: Log, folder: Path, fields: Collection[str] | None) -> tuple[list[Path], Columns]:
     """Files in `folder` that hold the log's events, and their columns.
 
-    As in every command, a line counts as an event if the fields that are read have their declared types. `fields`
-    are those fields; None is all of them, which takes longer.
+    As in every command, a line counts as an event if the fields that are read have their declared
+    types. `fields` are those fields; None is all of them, which takes longer.
     """
     columns = Columns()
     checked = [_CheckedFile(log, file, fields, columns) for file in log.files]
     log.require_events(sum(each.events for each in checked))
     staged = []
     for index, each in enumerate(checked):
-        # The files get new names, because DuckDB expands `*` and `[` in a path and goes by its suffix.
+        # The files get new names, because DuckDB expands `*` and `[` in a path and goes by its
+        # suffix.
         path = folder / f"{index}.jsonl"
         suffix = None if columns.overflow else each.suffix_in_place()
         if suffix is not None and _linked(link := folder / f"{path.name}{suffix}", each.file):
@@ -52,11 +55,17 @@ def _linked(link: Path, file: Path) -> bool:
 class _CheckedFile:
     """Reads one file, to count its events and to learn their columns."""
 
-    def __init__(self, log: Log, file: Path, fields: Collection[str] | None, columns: Columns) -> None:
+    def __init__(
+        self, log: Log, file: Path, fields: Collection[str] | None, columns: Columns
+    ) -> None:
         self.file, self._log, self._columns = file, log, columns
         read = tuple(name for name in declared() if fields is None or name in fields)
         self._typed = msgspec.json.Decoder(row_type(read)).decode_lines
-        self._closed = msgspec.json.Decoder(row_type(read, closed=True)).decode_lines if fields is None else None
+        self._closed = (
+            msgspec.json.Decoder(row_type(read, closed=True)).decode_lines
+            if fields is None
+            else None
+        )
         self._one_a_line = True
         self.events = sum(map(len, log.scan(file, self._check)))
 
@@ -103,7 +112,10 @@ class _CheckedFile:
         def lines(block: bytes) -> list[bytes]:
             self._valid(block)
             if self._columns.overflow:
-                return [msgspec.json.encode(self._columns.with_extra(event)) for event in decode_plain(block)]
+                return [
+                    msgspec.json.encode(self._columns.with_extra(event))
+                    for event in decode_plain(block)
+                ]
             return [bytes(line).replace(b"\n", b" ") for line in _raw(block)]
 
         with open(path, "wb") as copy:

@@ -1,4 +1,6 @@
-"""Reads a followed graph again, and returns an event for each node that is no longer as the log has it."""
+"""Reads a followed graph again, and returns an event for each node that is no longer as the log has
+it.
+"""
 
 from __future__ import annotations
 
@@ -16,8 +18,11 @@ from graphlog.probes.tracing.places import node_fields, place_of
 
 def read_again(module: FollowedModule, reason: str) -> list[Event]:
     differences = [(part, each) for part in module.parts for each in part.read_again()]
-    if module.root.purpose == "joint":  # the partitioner takes it apart, and the `passes` artifact follows that
-        differences = [(part, Difference(old, new)) for part, (old, new, *_) in differences if old and new]
+    # The partitioner takes it apart, and the `passes` artifact follows that.
+    if module.root.purpose == "joint":
+        differences = [
+            (part, Difference(old, new)) for part, (old, new, *_) in differences if old and new
+        ]
     _follow_renames(differences)
     _update_evidence(module, differences)
     events = []
@@ -26,7 +31,9 @@ def read_again(module: FollowedModule, reason: str) -> list[Event]:
             events.append(event | {"joint": module.root.id, "subgraph": sanitize_text(part.path)})
     if module.root.purpose == "make_fx" and (events or not module.was_reread):
         counts = dict(Counter(event["event"] for event in events))
-        events.append(module.root.fields | {"event": "graph.reread", "reason": reason, "counts": counts})
+        events.append(
+            module.root.fields | {"event": "graph.reread", "reason": reason, "counts": counts}
+        )
     module.was_reread = True
     return events
 
@@ -40,7 +47,9 @@ def _follow_renames(differences: list[tuple[FollowedGraph, Difference]]) -> None
                 part.state.forward_owners[new.name] = owner
 
 
-def _update_evidence(module: FollowedModule, differences: list[tuple[FollowedGraph, Difference]]) -> None:
+def _update_evidence(
+    module: FollowedModule, differences: list[tuple[FollowedGraph, Difference]]
+) -> None:
     rewrites = None
     for part, (old, new, _, replaced) in differences:
         stands_for = old or replaced
@@ -54,7 +63,12 @@ def _event(part: FollowedGraph, difference: Difference) -> Event | None:
     old, new, inputs, replaced = difference
     if new is None:
         assert old
-        return part.state.fields | {"event": "node.removed", "node": old.name, "op": old.op, "target": old.target}
+        return part.state.fields | {
+            "event": "node.removed",
+            "node": old.name,
+            "op": old.op,
+            "target": old.target,
+        }
     event = node_fields(new, part.state.fields)
     if inputs is not None:
         event["inputs"] = inputs
@@ -88,5 +102,7 @@ def _evidence(part: FollowedGraph, node: NodeRecord, event: Event) -> Event:
     if (evidence := part.state.evidence.get(node.name)) is None:
         return {}
     if evidence.owner and "custom" in event and type(node.custom) is dict:
-        return evidence.fields | {"owner": evidence.owner.with_current_values(node.custom, event["custom"]).place}
+        return evidence.fields | {
+            "owner": evidence.owner.with_current_values(node.custom, event["custom"]).place
+        }
     return evidence.fields

@@ -1,4 +1,6 @@
-"""Compares a real graph with its snapshot, returns an event for each difference, and updates the snapshot."""
+"""Compares a real graph with its snapshot, returns an event for each difference, and updates the
+snapshot.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +25,9 @@ WRITE_BACK = "input_write_back"
 
 
 class Comparison:
-    """`context` has the fields that name the pass, and `earlier` are the graphs that the pass began with."""
+    """`context` has the fields that name the pass, and `earlier` are the graphs that the pass began
+    with.
+    """
 
     def __init__(self, graph: Any, context: Event, earlier: Sequence[Any]) -> None:
         self.graph, self.context, self.earlier = graph, context, earlier
@@ -54,7 +58,12 @@ class Comparison:
                 replaced[node][old] = None
             events += self._added(new, replaced)
             events += (self._erased(old, replacements.get(old), fused.get(old)) for old in gone)
-        before.nodes, before.origins, before.successors, before.inputs_before = self.now, {}, {}, None
+        before.nodes, before.origins, before.successors, before.inputs_before = (
+            self.now,
+            {},
+            {},
+            None,
+        )
         return events
 
     def _event(self, name: str, node: NodeSnapshot | NodeOrigin) -> Event:
@@ -78,7 +87,10 @@ class Comparison:
         return list(self._since_tracing())
 
     def _continue_from(self, original: GraphSnapshot) -> None:
-        """PyTorch hands a deep copy of the backward to Inductor. To the user, it is the same graph."""
+        """PyTorch hands a deep copy of the backward to Inductor.
+
+        To the user, it is the same graph.
+        """
         before = self.before
         before.state, before.path = original.state, original.path
         for node in self.graph.nodes:
@@ -87,11 +99,17 @@ class Comparison:
                 snapshot.node, snapshot.fingerprint = weakref.ref(node), ()
 
     def _since_tracing(self) -> Iterator[Event]:
-        """Takes snapshots of the traced nodes, and reports only what the `annotation` artifact could not."""
+        """Takes snapshots of the traced nodes, and reports only what the `annotation` artifact
+        could not.
+        """
         before = self.before
         assert before.state
         evidence, written_back = before.state.evidence, {}
-        traced = [(node, origin) for node in self.graph.nodes if (origin := before.origin(node)) and origin.was_traced]
+        traced = [
+            (node, origin)
+            for node in self.graph.nodes
+            if (origin := before.origin(node)) and origin.was_traced
+        ]
         for node, origin in traced if before.state.purpose in ("joint", "inference") else ():
             if is_write_back(origin.target) and origin.name not in evidence:
                 written_back.update(sources.written_back(node, before))
@@ -104,23 +122,36 @@ class Comparison:
                 yield self._event("meta.changed", now) | renamed
             if node in written_back:
                 yield from self._lost(now, written_back[node], WRITE_BACK)
-            elif origin.traced_from and origin.name not in evidence and REGENERATED not in node.meta:
+            elif (
+                origin.traced_from and origin.name not in evidence and REGENERATED not in node.meta
+            ):
                 source = origin.traced_from()
                 yield from self._lost(
-                    now, None if source is None else snapshots.as_logged(source), self.context["pass"]
+                    now,
+                    None if source is None else snapshots.as_logged(source),
+                    self.context["pass"],
                 )
         for origin in (*before.erased_early, *before.origins.values()):
             if origin.was_traced and ((node := origin.node()) is None or node._erased):
                 yield self._event("node.erased", origin) | {"reason": "removed"}
         before.erased_early = []
 
-    def _lost(self, now: NodeSnapshot, source: NodeSnapshot | None, lost_by: str) -> Iterator[Event]:
+    def _lost(
+        self, now: NodeSnapshot, source: NodeSnapshot | None, lost_by: str
+    ) -> Iterator[Event]:
         if source and (lost := missing(now.place, [source.place])):
             now.expected, now.lost_by = source.place, lost_by
-            yield self._event("meta.lost", now) | {"pass": lost_by, "replaced": [source.relative()], "lost": lost}
+            yield self._event("meta.lost", now) | {
+                "pass": lost_by,
+                "replaced": [source.relative()],
+                "lost": lost,
+            }
 
     def _unlogged_copy(self, node: Any) -> Event | None:
-        """run_decompositions traces a copy of the exported graph. This links a node of that copy to its original."""
+        """run_decompositions traces a copy of the exported graph.
+
+        This links a node of that copy to its original.
+        """
         graph = snapshots.known.get(node.graph) if node is not None else None
         origin = graph.origin(node) if graph and not graph.state else None
         if origin is None or origin.copy_of is None:
@@ -149,23 +180,37 @@ class Comparison:
 
     def _added(self, new: list[Any], replaced: dict[Any, Sources]) -> Iterator[Event]:
         self.now.update({id(node): self._snapshot(node) for node in new})
-        originals = {node: original for node in new if (original := self._original_of(node, replaced[node]))}
-        indirect = sources.replaced_indirectly([node for node in new if node not in originals], replaced)
+        originals = {
+            node: original for node in new if (original := self._original_of(node, replaced[node]))
+        }
+        indirect = sources.replaced_indirectly(
+            [node for node in new if node not in originals], replaced
+        )
         for node in new:
             now, original = self.now[id(node)], originals.get(node)
-            event = self._event("node.copied" if original else "node.added", now) | {"inputs": input_names(node)}
+            event = self._event("node.copied" if original else "node.added", now) | {
+                "inputs": input_names(node)
+            }
             if original:
                 event["from_graph"], event["from_node"] = original.graph, original.name
                 now.expected, now.lost_by = original.expected, original.lost_by
-                if replaced[node] or any(aspect(now.place, a) != aspect(original.place, a) for a in ASPECTS):
-                    event |= self._stands_for(now, [other.relative() for other in replaced[node] or [original]])
+                if replaced[node] or any(
+                    aspect(now.place, a) != aspect(original.place, a) for a in ASPECTS
+                ):
+                    event |= self._stands_for(
+                        now, [other.relative() for other in replaced[node] or [original]]
+                    )
             else:
                 if (origin := self.before.origin(node)) and origin.made_by:
                     event["made_by"] = origin.made_by
                 if replaced[node]:
-                    event |= self._stands_for(now, [other.relative_as_expected() for other in replaced[node]])
+                    event |= self._stands_for(
+                        now, [other.relative_as_expected() for other in replaced[node]]
+                    )
                 elif indirect[node]:
-                    event |= self._stands_for(now, [_without_lost_by(other) for other in indirect[node]])
+                    event |= self._stands_for(
+                        now, [_without_lost_by(other) for other in indirect[node]]
+                    )
                 elif lost := self._lacks_what_neighbours_have(node, now):
                     event["lost"] = lost
             yield event
@@ -174,7 +219,12 @@ class Comparison:
         """The node of which a new node is a copy, a retrace, or a version rebuilt by hand."""
         origin = self.before.origin(node)
         original = origin.copy_of if origin else None
-        if not original and origin and origin.traced_from and (source := origin.traced_from()) is not None:
+        if (
+            not original
+            and origin
+            and origin.traced_from
+            and (source := origin.traced_from()) is not None
+        ):
             original = snapshots.as_logged(source)
         if not original and not replaced and not self.before.nodes:
             original = self._originals.of(node)
@@ -191,18 +241,29 @@ class Comparison:
         if lost := missing(now.place, replaced):
             fields["lost"] = lost
             first = next(other for other in replaced if missing(now.place, [other]))
-            now.expected = cast(Place, {key: value for key, value in first.items() if key in Place.__annotations__})
+            now.expected = cast(
+                Place, {key: value for key, value in first.items() if key in Place.__annotations__}
+            )
             now.lost_by = first.get("lost_by", self.context["pass"])
         return fields
 
     def _lacks_what_neighbours_have(self, node: Any, now: NodeSnapshot) -> list[str]:
         """For a new node that stands for no other."""
-        around = [found for other in (*node._input_nodes, *node.users) if (found := self.before.of(other))]
+        around = [
+            found for other in (*node._input_nodes, *node.users) if (found := self.before.of(other))
+        ]
         if not self.before.nodes:  # the whole graph is new
             if node.op == "call_module" or node.target is operator.getitem:
-                return []  # a call to one of its parts stands for many ops, so it rightly has no attribution
-            around = [each for graph in self.earlier for each in snapshots.of_graph(graph).nodes.values()]
-        return [a for a in ASPECTS if not aspect(now.place, a) and any(aspect(each.place, a) for each in around)]
+                # A call to one of its parts stands for many ops, so it rightly has no attribution.
+                return []
+            around = [
+                each for graph in self.earlier for each in snapshots.of_graph(graph).nodes.values()
+            ]
+        return [
+            a
+            for a in ASPECTS
+            if not aspect(now.place, a) and any(aspect(each.place, a) for each in around)
+        ]
 
     def _erased(self, old: NodeSnapshot, replacement: Any, fused_into: Any) -> Event:
         reference, was_its_input = self.before.successors.get(old, (None, False))
@@ -210,10 +271,16 @@ class Comparison:
         if successor is None or successor._erased:
             successor = replacement
         event = self._event("node.erased", old)
-        event["reason"] = "replaced" if successor is not None else "removed" if fused_into is None else "fused"
+        event["reason"] = (
+            "replaced" if successor is not None else "removed" if fused_into is None else "fused"
+        )
         if (successor := successor or fused_into) is not None:
             now = self.now.get(id(successor))
-            event["into"] = now.relative() if now else {"node": successor.name, "target": target_name(successor.target)}
+            event["into"] = (
+                now.relative()
+                if now
+                else {"node": successor.name, "target": target_name(successor.target)}
+            )
             if now and now.target == old.target and self.before.of(successor) and not was_its_input:
                 event["event"] = "node.merged"
                 del event["reason"]

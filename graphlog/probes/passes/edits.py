@@ -1,4 +1,7 @@
-"""Notes, as a graph is edited, where each new node comes from and what it replaces. It emits nothing."""
+"""Notes, as a graph is edited, where each new node comes from and what it replaces.
+
+It emits nothing.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,8 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
         return
     snapshot = snapshots.of_graph(fx_graph)
     if (earlier := snapshot.origins.get(id(node))) and earlier.was_traced:
-        snapshot.erased_early.append(earlier)  # it was erased and freed, and this node has its address
+        # It was erased and freed, and this node has its address.
+        snapshot.erased_early.append(earlier)
     origin = snapshot.origins[id(node)] = NodeOrigin(node)
     graph = graphs.known(fx_graph)
     if trace and getattr(trace.tracer, "graph", None) is fx_graph:
@@ -42,7 +46,8 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
     elif runs.under_way.stack and snapshot.state:
         origin.made_by = _made_by()
         _note_surroundings(fx_graph, snapshot, origin)
-    elif runs.under_way.stack and caller.co_name != torch_api.NODE_COPY_FRAME:  # the partitioner makes many copies
+    # The partitioner makes many copies.
+    elif runs.under_way.stack and caller.co_name != torch_api.NODE_COPY_FRAME:
         origin.made_by = _made_by()
 
 
@@ -73,8 +78,11 @@ def _made_by() -> str | None:
 
 
 def _note_surroundings(graph: Any, snapshot: GraphSnapshot, origin: NodeOrigin) -> None:
-    if snapshot.inputs_before is None:  # this is the first new node, so no node has a new one as its input yet
-        snapshot.inputs_before = {id(node): tuple(map(id, node._input_nodes)) for node in graph.nodes}
+    # This is the first new node, so no node has a new one as its input yet.
+    if snapshot.inputs_before is None:
+        snapshot.inputs_before = {
+            id(node): tuple(map(id, node._input_nodes)) for node in graph.nodes
+        }
     if (at := getattr(graph._insert, "__self__", None)) is not None:
         neighbour = snapshot.origin(at)
         origin.inserted_at = neighbour.inserted_at if neighbour else snapshot.of(at)
@@ -102,7 +110,9 @@ def _replacing(old: Any, replace_with: Any = None, *args: object, **kwargs: obje
     for other in stood_for:
         snapshot.successors[other] = weakref.ref(replace_with), False
     if origin := snapshot.origin(replace_with):
-        origin.replaced = tuple(dict.fromkeys((*origin.replaced, *([logged] if logged else ()), *stood_for)))
+        origin.replaced = tuple(
+            dict.fromkeys((*origin.replaced, *([logged] if logged else ()), *stood_for))
+        )
 
 
 def _deep_copied(call: tuple[Any, ...], copy: Any) -> None:

@@ -1,4 +1,6 @@
-"""The calls in the Python code that FX generates, which is what runs under `aot_eager` and after `make_fx`."""
+"""The calls in the Python code that FX generates, which is what runs under `aot_eager` and after
+`make_fx`.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +20,8 @@ from graphlog.probes.tracing.state import state
 from graphlog.recording import dispatcher, spans
 
 _PURPOSES_THAT_RUN = ("forward", "backward", "inference", "make_fx", "rebuilt")
-_NO_OPERATORS = ("_operator", "math", "builtins", "torch")  # the modules of getitem, and of arithmetic on sizes
+# The modules of getitem, and of arithmetic on sizes.
+_NO_OPERATORS = ("_operator", "math", "builtins", "torch")
 _last_logged: weakref.WeakKeyDictionary[Any, list[Call]] = weakref.WeakKeyDictionary()
 
 
@@ -40,7 +43,10 @@ def _log(module: Any, fields: Event) -> None:
 
 
 def _fields_of(graph: Any) -> Event | None:
-    """The fields that name the graph. The backward that runs is a deep copy, which keeps the names of the nodes."""
+    """The fields that name the graph.
+
+    The backward that runs is a deep copy, which keeps the names of the nodes.
+    """
     snapshot = snapshots.known.get(graph)
     known = (snapshot and snapshot.state) or graphs.known(graph)
     while not known and snapshot and (snapshot := snapshot.deep_copy_of):
@@ -49,12 +55,18 @@ def _fields_of(graph: Any) -> Event | None:
 
 
 def _fields_of_original(graph: Any) -> Event | None:
-    """A copy of a `make_fx` graph has no id until a pass returns it, so its calls name the nodes of the original."""
+    """A copy of a `make_fx` graph has no id until a pass returns it, so its calls name the nodes of
+    the original.
+    """
     if runs.under_way.stack and runs.under_way.stack[-1].stage != "user":
         return None
     first = next((node for node in graph.nodes if node.op in COMPUTING), None)
     original = snapshots.as_logged(first) if first is not None else None
-    return {"graph": original.graph, "purpose": "make_fx"} if original and "make_fx" in original.graph else None
+    return (
+        {"graph": original.graph, "purpose": "make_fx"}
+        if original and "make_fx" in original.graph
+        else None
+    )
 
 
 def _calls(module: Any, fields: Event) -> Iterator[Call]:
@@ -72,14 +84,24 @@ def _call(node: Any, module: Any, fields: Event) -> Call | None:
     """None for a node that calls no operator."""
     target = node.target
     if isinstance(target, torch._ops.OpOverload):
-        is_dispatched = torch._C._dispatch_has_kernel(target.name())  # aten::sym_size, for one, may bypass the profiler
+        # aten::sym_size, for one, may bypass the profiler.
+        is_dispatched = torch._C._dispatch_has_kernel(target.name())
         is_size = target.namespace == "aten" and target._opname.startswith("sym_")
-        return {"operator": sanitize_text(target._schema.name)} if is_dispatched and not is_size else None
-    if getattr(target, "__module__", None) in _NO_OPERATORS and not isinstance(node.meta.get("val"), torch.Tensor):
+        return (
+            {"operator": sanitize_text(target._schema.name)}
+            if is_dispatched and not is_size
+            else None
+        )
+    if getattr(target, "__module__", None) in _NO_OPERATORS and not isinstance(
+        node.meta.get("val"), torch.Tensor
+    ):
         return None
     if getattr(target, "__name__", None) == "getitem":
         return None
-    if target is getattr(torch.ops.higher_order, "invoke_subgraph", None) and node.args[0].op == "get_attr":
+    if (
+        target is getattr(torch.ops.higher_order, "invoke_subgraph", None)
+        and node.args[0].op == "get_attr"
+    ):
         inner = getattr(module, node.args[0].target)
         if inner_fields := _fields_of(inner.graph):
             _log(inner, inner_fields | {"subgraph": sanitize_text(node.args[0].target)})

@@ -1,4 +1,6 @@
-"""The calls that Inductor writes into a graph's wrapper, in order, so that a profiler trace can be joined to them."""
+"""The calls that Inductor writes into a graph's wrapper, in order, so that a profiler trace can be
+joined to them.
+"""
 
 from __future__ import annotations
 
@@ -26,14 +28,17 @@ class _Wrapper:
 
     scheduler: Any
     lowering: Any
-    calls: list[tuple[Call, list[Any]]] = field(default_factory=list)  # each with its scheduler nodes
-    announced: dict[str, list[Any]] = field(default_factory=dict)  # the scheduler nodes of a kernel, by its name
+    # Each with its scheduler nodes.
+    calls: list[tuple[Call, list[Any]]] = field(default_factory=list)
+    # The scheduler nodes of a kernel, by its name.
+    announced: dict[str, list[Any]] = field(default_factory=dict)
     external: Call | None = None  # the external call that is being written
 
 
 class _UnderWay(threading.local):
     def __init__(self) -> None:
-        self.stack: list[_Wrapper] = []  # a subgraph's code is generated in the middle of its parent's
+        # A subgraph's code is generated in the middle of its parent's.
+        self.stack: list[_Wrapper] = []
 
 
 _under_way = _UnderWay()
@@ -50,7 +55,9 @@ def _codegen_starts(scheduler: Any) -> _Wrapper:
     return _under_way.stack[-1]
 
 
-def _kernel_is_called(wrapper_code: object, kernel_name: str, *args: object, **kwargs: object) -> None:
+def _kernel_is_called(
+    wrapper_code: object, kernel_name: str, *args: object, **kwargs: object
+) -> None:
     if not _under_way.stack:
         return
     wrapper = _under_way.stack[-1]
@@ -60,7 +67,9 @@ def _kernel_is_called(wrapper_code: object, kernel_name: str, *args: object, **k
         wrapper.external.update(call)
         return
     current = wrapper.scheduler.current_node
-    steps = wrapper.announced.pop(kernel_name, None) or [step for step in current.get_nodes() if step.node is not None]
+    steps = wrapper.announced.pop(kernel_name, None) or [
+        step for step in current.get_nodes() if step.node is not None
+    ]
     if kernel_name.startswith("cpp_") and any(step.is_template() for step in steps):
         call["kernel"] = kernel_name if wrapper.lowering.cpp_wrapper else CPP_TEMPLATE
     wrapper.calls.append((call, steps))
@@ -90,23 +99,35 @@ def _external_call_ends(wrapper: _Wrapper, error: BaseException | None) -> None:
 
 
 def _operator_name(called: str) -> str | None:
-    """`aten::mm` for `extern_kernels.mm` and `torch.ops.aten.mm.default`. None for any other kind of function."""
+    """`aten::mm` for `extern_kernels.mm` and `torch.ops.aten.mm.default`.
+
+    None for any other kind of function.
+    """
     if not (match := _OPERATOR.fullmatch(called)):
         return None
     library, name = match.groups()
     if library == "extern_kernels":
         library, name = "aten", torch_api.OPERATOR_BY_EXTERN_KERNEL.get(name, name)
-    return f"{library}::{name}" if torch._C._jit_get_schemas_for_operator(f"{library}::{name}") else None
+    return (
+        f"{library}::{name}"
+        if torch._C._jit_get_schemas_for_operator(f"{library}::{name}")
+        else None
+    )
 
 
 def _codegen_ends(wrapper: _Wrapper, error: BaseException | None) -> None:
     _under_way.stack.remove(wrapper)
     graph = wrapper.lowering.module.graph
     snapshot = snapshots.known.get(graph)
-    if error or not snapshot or not snapshot.state:  # Inductor also compiles graphs of its own, in order to time them
+    # Inductor also compiles graphs of its own, in order to time them.
+    if error or not snapshot or not snapshot.state:
         return
     every_step = (step for _, steps in wrapper.calls for step in steps)
-    external = {lowered_from(step.node, graph) for step in every_step if step.is_extern() or step.is_template()}
+    external = {
+        lowered_from(step.node, graph)
+        for step in every_step
+        if step.is_extern() or step.is_template()
+    }
     for call, steps in wrapper.calls:
         own = {lowered_from(step.node, graph) for step in steps if step.is_extern()} - {None}
         nodes = sorted(own) or computed_by(steps, wrapper.lowering, external)
@@ -115,12 +136,22 @@ def _codegen_ends(wrapper: _Wrapper, error: BaseException | None) -> None:
     event["graph_calls"] = [call for call, _ in wrapper.calls]
     if snapshot.path:
         event["subgraph"] = snapshot.path
-    dispatcher.emit([dispatcher.with_compile_id(snapshot.state.fields | event)], spans.current.span, "passes")
+    dispatcher.emit(
+        [dispatcher.with_compile_id(snapshot.state.fields | event)], spans.current.span, "passes"
+    )
 
 
 PATCHES = (
     Patch("torch._inductor.scheduler", "Scheduler.codegen", _codegen_starts, finish=_codegen_ends),
-    Patch("torch._inductor.scheduler", "Scheduler.codegen_extern_call", _external_call_starts,
-          finish=_external_call_ends),
-    Patch("torch._inductor.codegen.wrapper", "PythonWrapperCodegen.generate_kernel_call", _kernel_is_called),
-)  # fmt: skip
+    Patch(
+        "torch._inductor.scheduler",
+        "Scheduler.codegen_extern_call",
+        _external_call_starts,
+        finish=_external_call_ends,
+    ),
+    Patch(
+        "torch._inductor.codegen.wrapper",
+        "PythonWrapperCodegen.generate_kernel_call",
+        _kernel_is_called,
+    ),
+)

@@ -13,13 +13,19 @@ from graphlog.recording import dispatcher, spans
 
 def _steps(schedule: Any) -> list[Any]:
     """The scheduler nodes of a generated kernel. Its schedule also holds markers."""
-    steps = (step for item in schedule for step in (item.get_nodes() if hasattr(item, "get_nodes") else ()))
+    steps = (
+        step
+        for item in schedule
+        for step in (item.get_nodes() if hasattr(item, "get_nodes") else ())
+    )
     return [step for step in steps if step.node is not None]
 
 
 def _origins(schedule: Any, is_extern: bool) -> list[Any]:
     if is_extern:
-        return [schedule.origin_node] if schedule.origin_node is not None else list(schedule.origins)
+        return (
+            [schedule.origin_node] if schedule.origin_node is not None else list(schedule.origins)
+        )
     return [origin for step in _steps(schedule) for origin in step.node.origins]
 
 
@@ -38,7 +44,9 @@ def _named(node_schedule: Any, kernel_name: str | None, is_extern: bool = False)
 
 
 PATCHES = (
-    Patch("torch._inductor.debug", "set_kernel_post_grad_provenance_tracing", _named, imported=True),
+    Patch(
+        "torch._inductor.debug", "set_kernel_post_grad_provenance_tracing", _named, imported=True
+    ),
     *inductor_calls.PATCHES,
     *computed_nodes.PATCHES,
     *fx_calls.PATCHES,

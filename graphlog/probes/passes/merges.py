@@ -1,4 +1,6 @@
-"""The partitioner's common subexpression elimination, which copies a graph and leaves the duplicates out."""
+"""The partitioner's common subexpression elimination, which copies a graph and leaves the
+duplicates out.
+"""
 
 from __future__ import annotations
 
@@ -25,21 +27,35 @@ def _arguments(node: Any) -> list[Any]:
 
 
 def _report(run: PassRun, result: Any) -> None:
-    """A node that has no copy was merged into the node that the copy of its user reads in its place."""
+    """A node that has no copy was merged into the node that the copy of its user reads in its
+    place.
+    """
     graph = run.roots[0]
     before, after = snapshots.of_graph(graph), snapshots.of_graph(result)
-    copies = {origin.copy_of: node for node in result.nodes if (origin := after.origin(node)) and origin.copy_of}
-    became = {node: copies[old] for node in graph.nodes if (old := before.of(node)) and old in copies}
+    copies = {
+        origin.copy_of: node
+        for node in result.nodes
+        if (origin := after.origin(node)) and origin.copy_of
+    }
+    became = {
+        node: copies[old] for node in graph.nodes if (old := before.of(node)) and old in copies
+    }
     became.update(zip(graph.find_nodes(op="output"), result.find_nodes(op="output"), strict=False))
     events = []
     for node in reversed(graph.nodes):
         if node in became or not (old := before.of(node)):
             continue
         user = next((user for user in node.users if user in became), None)
-        equal = None if user is None else dict(zip(_arguments(user), _arguments(became[user]), strict=True))[node]
+        equal = (
+            None
+            if user is None
+            else dict(zip(_arguments(user), _arguments(became[user]), strict=True))[node]
+        )
         if equal is not None and (survivor := snapshots.as_logged(equal)):
             became[node] = equal
-            events.append(before.event("node.merged", old, run.context) | {"into": survivor.relative()})
+            events.append(
+                before.event("node.merged", old, run.context) | {"into": survivor.relative()}
+            )
         else:
             events.append(before.event("node.erased", old, run.context) | {"reason": "removed"})
     run.emit(events[::-1])
@@ -52,4 +68,8 @@ def _end(run: PassRun, result: Any) -> None:
         run.leave()
 
 
-PATCHES = (Patch("torch._functorch.compile_utils", "fx_graph_cse", _start, _end, PassRun.fail, imported=True),)
+PATCHES = (
+    Patch(
+        "torch._functorch.compile_utils", "fx_graph_cse", _start, _end, PassRun.fail, imported=True
+    ),
+)

@@ -1,4 +1,7 @@
-"""The passes under way. Whatever changed in a graph since it was last compared is the work of the innermost one."""
+"""The passes under way.
+
+Whatever changed in a graph since it was last compared is the work of the innermost one.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,8 @@ from graphlog.recording import dispatcher, spans
 class _UnderWay(threading.local):
     def __init__(self) -> None:
         self.stack: list[PassRun] = []
-        # The name of the pass that a GraphTransformObserver is about to run, and whether it is the user's.
+        # The name of the pass that a GraphTransformObserver is about to run, and whether it is the
+        # user's.
         self.next_function: tuple[str, bool] | None = None
 
 
@@ -52,13 +56,17 @@ def _with_subgraphs(root: Any) -> list[tuple[str, Any]]:
 
 
 def note_trace(graph: Any, traced: GraphState) -> None:
-    """A pass may rebuild a graph from one that it traced itself, which must then live until the pass ends."""
+    """A pass may rebuild a graph from one that it traced itself, which must then live until the
+    pass ends.
+    """
     if under_way.stack and under_way.stack[-1].keeps_traced_graphs and traced.parent is None:
         under_way.stack[-1].traces.append((graph, traced.purpose))
 
 
 def compare_now(roots: Iterable[Any]) -> None:
-    """Reports what has been done to these graphs so far, as the work of the pass that is under way, if any."""
+    """Reports what has been done to these graphs so far, as the work of the pass that is under way,
+    if any.
+    """
     run = under_way.stack[-1] if under_way.stack else PassRun("unknown", "unknown")
     for root in roots:
         run.compare(root)
@@ -68,8 +76,14 @@ def report_stage(stage: str, root: Any, users_pass: str | None = None) -> None:
     """Counts the labels in a graph that has just been compared."""
     compared = [snapshots.of_graph(graph) for _, graph in _with_subgraphs(root)]
     if graph := compared[0].state:
-        customs = [node.place.get("custom") for snapshot in compared for node in snapshot.nodes.values()]
-        event = graph.fields | {"event": "stage.reached", "compile_stage": stage, "node_count": len(customs)}
+        customs = [
+            node.place.get("custom") for snapshot in compared for node in snapshot.nodes.values()
+        ]
+        event = graph.fields | {
+            "event": "stage.reached",
+            "compile_stage": stage,
+            "node_count": len(customs),
+        }
         event["labelled"] = count_labels(customs)
         if users_pass:
             event["pass"] = users_pass
@@ -77,23 +91,36 @@ def report_stage(stage: str, root: Any, users_pass: str | None = None) -> None:
 
 
 def _quotes(events: list[Event]) -> list[Event]:
-    """Quotes the source lines that nodes have lost. A backward is compiled, and read, apart from its trace."""
+    """Quotes the source lines that nodes have lost.
+
+    A backward is compiled, and read, apart from its trace.
+    """
     places = [place for event in events if "lost" in event for place in sources_of(event)]
     lines = dict.fromkeys((place["file"], place["line"]) for place in places if "line" in place)
-    return [dispatcher.with_compile_id(seen) for file, line in lines if (seen := source_seen(file, line))]
+    return [
+        dispatcher.with_compile_id(seen)
+        for file, line in lines
+        if (seen := source_seen(file, line))
+    ]
 
 
 class PassRun:
-    """One run of a pass, or of a stage that is made of passes. A root is a Graph or a GraphModule that it works on."""
+    """One run of a pass, or of a stage that is made of passes.
 
-    def __init__(self, name: str, stage: str, function: str | None = None, observer: object = None) -> None:
+    A root is a Graph or a GraphModule that it works on.
+    """
+
+    def __init__(
+        self, name: str, stage: str, function: str | None = None, observer: object = None
+    ) -> None:
         self.name, self.stage, self.observer = sanitize_text(name), stage, observer
         self.context = dispatcher.with_compile_id({"pass": self.name, "compile_stage": stage})
         if function:
             self.context["pass_function"] = sanitize_text(function)
         self.keeps_traced_graphs = stage in ("user", "export", "run_decompositions")
         self.roots: list[Any] = []
-        self.sources: list[Any] = []  # the graphs as they were at the start, which a pass may swap for others
+        # The graphs as they were at the start, which a pass may swap for others.
+        self.sources: list[Any] = []
         self.traces: list[tuple[Any, str]] = []
         self.counts: Counter[str] = Counter()
 
@@ -117,7 +144,9 @@ class PassRun:
             self.counts.update(event["event"] for event in events)
             dispatcher.emit(events, spans.current.span, "passes")
 
-    def leave(self, results: Iterable[tuple[Any, str | None]] = (), error: BaseException | None = None) -> None:
+    def leave(
+        self, results: Iterable[tuple[Any, str | None]] = (), error: BaseException | None = None
+    ) -> None:
         """`results` are the graphs to compare, each with its purpose."""
         if self in under_way.stack:
             del under_way.stack[under_way.stack.index(self) :]

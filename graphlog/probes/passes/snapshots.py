@@ -1,4 +1,7 @@
-"""A snapshot of each node's last logged metadata. It refers to nodes only weakly, and is dropped with its graph."""
+"""A snapshot of each node's last logged metadata.
+
+It refers to nodes only weakly, and is dropped with its graph.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,10 @@ from graphlog.probes.tracing.state import GraphState
 
 
 def fingerprint(node: Any) -> tuple[object, ...]:
-    """Differs if the node's attribution may have changed. It neither holds nor compares an object of the user's."""
+    """Differs if the node's attribution may have changed.
+
+    It neither holds nor compares an object of the user's.
+    """
     meta = node.meta
     custom = meta.get("custom")
     stack = meta.get("fwd_nn_module_stack") or meta.get("nn_module_stack")
@@ -43,7 +49,10 @@ class _NamedNode:
 
 
 class NodeSnapshot(_NamedNode):
-    """A node at one moment. `expected` is the attribution that it had before the pass `lost_by` took some of it."""
+    """A node at one moment.
+
+    `expected` is the attribution that it had before the pass `lost_by` took some of it.
+    """
 
     def __init__(self, node: Any, graph: str) -> None:
         super().__init__(node)
@@ -51,17 +60,25 @@ class NodeSnapshot(_NamedNode):
         self.place = place_now(node)
         self.fingerprint = fingerprint(node)
         trace = node.meta.get("stack_trace")
-        self._stack_trace = trace if type(trace) is str else None  # kept, so that no other text can get its id
+        # kept, so that no other text can get its id.
+        self._stack_trace = trace if type(trace) is str else None
         self.expected: Place | None = None
         self.lost_by: str | None = None
 
     def relative(self) -> Relative:
-        return cast(Relative, {"graph": self.graph, "node": self.name, "target": self.target, **self.place})
+        return cast(
+            Relative, {"graph": self.graph, "node": self.name, "target": self.target, **self.place}
+        )
 
     def relative_as_expected(self) -> Relative:
         if self.expected is None or self.lost_by is None:
             return self.relative()
-        named = {"graph": self.graph, "node": self.name, "target": self.target, "lost_by": self.lost_by}
+        named = {
+            "graph": self.graph,
+            "node": self.name,
+            "target": self.target,
+            "lost_by": self.lost_by,
+        }
         return cast(Relative, named | self.expected)
 
 
@@ -78,7 +95,8 @@ class NodeOrigin(_NamedNode):
 
 class GraphSnapshot:
     def __init__(self) -> None:
-        self.state: GraphState | None = None  # its identity in the log, from its first comparison on
+        # Its identity in the log, from its first comparison on.
+        self.state: GraphState | None = None
         self.deep_copy_of: GraphSnapshot | None = None
         self.path = ""  # within its module, if it is a subgraph
         self.nodes: dict[int, NodeSnapshot] = {}  # by the id of the node
@@ -87,7 +105,8 @@ class GraphSnapshot:
         self.origins: dict[int, NodeOrigin] = {}
         # The node that took over each node's uses, and whether it was one of that node's inputs.
         self.successors: dict[NodeSnapshot, tuple[weakref.ref[Any], bool]] = {}
-        self.inputs_before: dict[int, tuple[int, ...]] | None = None  # by id, from before a pass first made a node
+        # By id, from before a pass first made a node.
+        self.inputs_before: dict[int, tuple[int, ...]] | None = None
 
     def of(self, node: Any) -> NodeSnapshot | None:
         snapshot = self.nodes.get(id(node))
@@ -99,7 +118,11 @@ class GraphSnapshot:
 
     def event(self, name: str, node: _NamedNode, context: Event) -> Event:
         assert self.state
-        event = self.state.fields | context | {"event": name, "node": node.name, "op": node.op, "target": node.target}
+        event = (
+            self.state.fields
+            | context
+            | {"event": name, "node": node.name, "op": node.op, "target": node.target}
+        )
         if self.path:
             event["subgraph"] = self.path
         return event | cast(Event, node.place) if isinstance(node, NodeSnapshot) else event
@@ -116,7 +139,10 @@ def of_graph(graph: Any) -> GraphSnapshot:
 
 
 def as_logged(node: Any) -> NodeSnapshot | None:
-    """The node as the log knows it. For a copy that has not been logged yet, that is its original."""
+    """The node as the log knows it.
+
+    For a copy that has not been logged yet, that is its original.
+    """
     graph = known.get(node.graph)
     if graph is None:
         return None

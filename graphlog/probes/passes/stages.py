@@ -17,16 +17,21 @@ from graphlog.probes.tracing.places import OWN_DIR
 _AOT = "torch._functorch._aot_autograd"
 _COMPILE_FX = "torch._inductor.compile_fx"
 _OBSERVER = "torch.fx.passes.graph_transform_observer"
-_NUMBERED_PATTERNS = "pass_pattern_"  # Inductor numbers the tables of patterns in each stage, and does not name them
+# Inductor numbers the tables of patterns in each stage, and does not name them.
+_NUMBERED_PATTERNS = "pass_pattern_"
 
 
 def _name_of(function: Any) -> tuple[str, bool]:
     """The name of a pass, and whether it is the user's."""
     while isinstance(function, functools.partial):
         function = function.func
-    named = function if isinstance(function, types.FunctionType | types.MethodType) else type(function)
+    named = (
+        function if isinstance(function, types.FunctionType | types.MethodType) else type(function)
+    )
     module = getattr(named, "__module__", None) or ""
-    return getattr(named, "__qualname__", "").rpartition("<locals>.")[2], module.partition(".")[0] != "torch"
+    return getattr(named, "__qualname__", "").rpartition("<locals>.")[2], module.partition(".")[
+        0
+    ] != "torch"
 
 
 def _stage(module: str, path: str, name: str, stage: str, *, counted: bool = True) -> Patch:
@@ -37,7 +42,9 @@ def _stage(module: str, path: str, name: str, stage: str, *, counted: bool = Tru
 
     def end(run: PassRun, result: Any) -> None:
         results = list(graphs_in(result)) or run.roots
-        run.leave([(root, "exported" if run.keeps_traced_graphs else "rebuilt") for root in results])
+        run.leave(
+            [(root, "exported" if run.keeps_traced_graphs else "rebuilt") for root in results]
+        )
         if counted and results and not any(outer.name == name for outer in runs.under_way.stack):
             runs.report_stage(stage, results[0])
 
@@ -60,7 +67,9 @@ def _aot(path: str, stage: str) -> Patch:
         outer = runs.under_way.stack[-1] if runs.under_way.stack else None
         if outer and outer.keeps_traced_graphs:  # AOTAutograd is how that pass does its work
             return PassRun(outer.name, outer.stage).enter(())
-        return PassRun("aot_autograd", stage).enter(outer.roots if outer and outer.name == "backend" else ())
+        return PassRun("aot_autograd", stage).enter(
+            outer.roots if outer and outer.name == "backend" else ()
+        )
 
     def end(run: PassRun, result: Any) -> None:
         run.leave([(result[0], None)])
@@ -88,7 +97,10 @@ def _about_to_apply(observer: object, pass_fn: Callable[..., Any]) -> None:
 
 def _observed_pass_starts(observer: Any) -> None:
     name, function = observer.passname, None
-    (function_name, is_users), runs.under_way.next_function = runs.under_way.next_function or ("", False), None
+    (function_name, is_users), runs.under_way.next_function = (
+        runs.under_way.next_function or ("", False),
+        None,
+    )
     outer = runs.under_way.stack[-1] if runs.under_way.stack else None
     if is_users:
         function = function_name
@@ -105,11 +117,15 @@ def _observed_pass_starts(observer: Any) -> None:
 
 
 def _function_that_applies_patterns() -> str:
-    outside = (frame.f_code for frame in callers() if not frame.f_code.co_filename.startswith(OWN_DIR))
+    outside = (
+        frame.f_code for frame in callers() if not frame.f_code.co_filename.startswith(OWN_DIR)
+    )
     return next(code.co_name for code in outside if code.co_name != torch_api.APPLY_PATTERNS_FRAME)
 
 
-def _observed_pass_ends(observer: Any, kind: object = None, error: BaseException | None = None, *_: object) -> None:
+def _observed_pass_ends(
+    observer: Any, kind: object = None, error: BaseException | None = None, *_: object
+) -> None:
     for run in runs.under_way.stack:
         if run.observer is observer:
             return run.leave_in_place(error)
@@ -122,13 +138,29 @@ def _lowering_starts(lowering: Any, *args: object, **kwargs: object) -> None:
 
 
 PATCHES = (
-    Patch("torch._dynamo.output_graph", "OutputGraph.call_user_compiler", _backend_starts, _backend_ends, PassRun.fail),
+    Patch(
+        "torch._dynamo.output_graph",
+        "OutputGraph.call_user_compiler",
+        _backend_starts,
+        _backend_ends,
+        PassRun.fail,
+    ),
     _aot("aot_dispatch_autograd_graph", "joint"),
     _aot("aot_dispatch_base_graph", "inference"),
-    Patch(f"{_AOT}.graph_compile", "_aot_stage2a_partition", _partition_starts, _partition_ends, PassRun.fail),
+    Patch(
+        f"{_AOT}.graph_compile",
+        "_aot_stage2a_partition",
+        _partition_starts,
+        _partition_ends,
+        PassRun.fail,
+    ),
     _stage("torch.export._trace", "_export", "export", "export"),
-    _stage("torch.export.exported_program", "ExportedProgram.run_decompositions", "run_decompositions",
-           "run_decompositions"),
+    _stage(
+        "torch.export.exported_program",
+        "ExportedProgram.run_decompositions",
+        "run_decompositions",
+        "run_decompositions",
+    ),
     _stage(_COMPILE_FX, "_recursive_pre_grad_passes", "pre_grad_passes", "pre_grad"),
     _stage(_COMPILE_FX, "_recursive_joint_graph_passes", "joint_graph_passes", "joint_passes"),
     _stage(_COMPILE_FX, "fx_codegen_and_compile", "inductor", "inductor", counted=False),
@@ -139,4 +171,4 @@ PATCHES = (
     Patch(_OBSERVER, "GraphTransformObserver.__enter__", _observed_pass_starts),
     Patch(_OBSERVER, "GraphTransformObserver.__exit__", _observed_pass_ends),
     Patch("torch._inductor.graph", "GraphLowering.run", _lowering_starts),
-)  # fmt: skip
+)

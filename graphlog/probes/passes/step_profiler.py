@@ -1,10 +1,13 @@
-"""Profiles a few steps of an unmodified program once its compiles have settled, for `graphlog run --profile`.
+"""Profiles a few steps of an unmodified program once its compiles have settled, for `graphlog run
+--profile`.
 
-A step begins when compiled code that has already run is called again, and in training only after a backward.
-If something is compiled while the profiler runs, its trace is thrown away, and the profiler is started again later.
+A step begins when compiled code that has already run is called again, and in training only after a
+backward. If something is compiled while the profiler runs, its trace is thrown away, and the
+profiler is started again later.
 
-A range that begins under one profiler and ends under the next makes PyTorch write to freed memory. Our steps begin in
-the middle of the program's ranges, such as DDP's, so the next profiler waits until those have ended.
+A range that begins under one profiler and ends under the next makes PyTorch write to freed memory.
+Our steps begin in the middle of the program's ranges, such as DDP's, so the next profiler waits
+until those have ended.
 """
 
 from __future__ import annotations
@@ -31,14 +34,19 @@ _STEPS = 3
 class _StepProfiler:
     def __init__(self) -> None:
         self._is_wanted = True
-        self._thread: tuple[int, int] | None = None  # a profiler must be stopped where it was started
-        self._called: set[int] = set()  # the ids of the compiled functions that this step has called
-        self._uses_dynamo = self._trains = self._had_backward = self._is_starting = self._gave_way = False
+        # A profiler must be stopped where it was started.
+        self._thread: tuple[int, int] | None = None
+        # The ids of the compiled functions that this step has called.
+        self._called: set[int] = set()
+        self._uses_dynamo = self._trains = self._had_backward = self._is_starting = (
+            self._gave_way
+        ) = False
         self._paths: dict[int, str | None] = {}  # by the id of a module
         self._profiler: Any = None
         self._step: Any = None  # the open range of the step that is being profiled
         self._steps = self._compile_work = 0
-        self._open_ranges: set[int] = set()  # the ids of the record_function blocks that began under our profiler
+        # The ids of the record_function blocks that began under our profiler.
+        self._open_ranges: set[int] = set()
 
     def function_is_called(self, callback: object) -> None:
         if callback:  # None and False stand for code that Dynamo is to leave alone
@@ -48,11 +56,19 @@ class _StepProfiler:
                 self._mark_module()
 
     def _mark_module(self) -> None:
-        """Several blocks may share one graph, and nothing else in a trace says which of them is running."""
+        """Several blocks may share one graph, and nothing else in a trace says which of them is
+        running.
+        """
         called = module_names.modules_being_called()
         if called and (key := id(called[-1])) not in self._paths:
-            self._paths[key] = module_names.ModuleNames(_this_thread.__code__, called).fields().get("compiled_module")
-        with torch.profiler.record_function(MODULE_MARK + ((called and self._paths[id(called[-1])]) or "")):
+            self._paths[key] = (
+                module_names.ModuleNames(_this_thread.__code__, called)
+                .fields()
+                .get("compiled_module")
+            )
+        with torch.profiler.record_function(
+            MODULE_MARK + ((called and self._paths[id(called[-1])]) or "")
+        ):
             pass
 
     def graph_is_called(self, graph: object, *args: object, **kwargs: object) -> None:
@@ -60,13 +76,18 @@ class _StepProfiler:
             self._is_called(graph)
 
     def module_is_called(self, call: object, module: Any, *args: object, **kwargs: object) -> None:
-        if not self._uses_dynamo and (graph := graphs.known(module.graph)) and graph.purpose in ("make_fx", "rebuilt"):
+        if (
+            not self._uses_dynamo
+            and (graph := graphs.known(module.graph))
+            and graph.purpose in ("make_fx", "rebuilt")
+        ):
             self._is_called(module)
 
     def backward_starts(self, *args: object, **kwargs: object) -> None:
         if _is_compiling():
             return
-        if not self._trains:  # what looked like steps until now was evaluation, or the blocks of one forward
+        # What looked like steps until now was evaluation, or the blocks of one forward.
+        if not self._trains:
             self._is_wanted, self._compile_work = True, -1
         self._trains = self._had_backward = True
 
@@ -82,12 +103,20 @@ class _StepProfiler:
         if not self._is_starting and self._is_wanted and not self._gave_way and not _is_compiling():
             self._gave_way = True
             self.finish()
-            warn("the program starts a profiler of its own, so --profile stops. Give its trace to `graphlog profile`")
+            warn(
+                "the program starts a profiler of its own, so --profile stops. Give its trace to "
+                "`graphlog profile`"
+            )
         elif not self._is_starting:  # Inductor times kernels with one
             self._stop(save=False)
 
     def _is_called(self, code: object) -> None:
-        if not self._is_wanted or self._gave_way or _is_compiling() or torch._C._current_graph_task_id() != -1:
+        if (
+            not self._is_wanted
+            or self._gave_way
+            or _is_compiling()
+            or torch._C._current_graph_task_id() != -1
+        ):
             return
         if self._thread is None:
             self._thread = _this_thread()
@@ -140,7 +169,9 @@ class _StepProfiler:
         profiler.stop()
         if save:
             os.makedirs(folder := os.environ[TRACES_VARIABLE], exist_ok=True)
-            profiler.export_chrome_trace(os.path.join(folder, f"rank{launchers.rank()}-{os.getpid()}.json"))
+            profiler.export_chrome_trace(
+                os.path.join(folder, f"rank{launchers.rank()}-{os.getpid()}.json")
+            )
 
 
 def _this_thread() -> tuple[int, int]:

@@ -15,8 +15,13 @@ def start(name: str, arguments: Sequence[object]) -> PassRun:
 
 
 def end(run: PassRun, result: object, error: BaseException | None) -> None:
-    """Compares the graphs that the pass was given, and those that it returned. If it returned none, those it traced."""
-    made = list(graphs_in(result)) or [graph for graph, kind in run.traces if kind in ("make_fx", "symbolic_trace")]
+    """Compares the graphs that the pass was given, and those that it returned.
+
+    If it returned none, those it traced.
+    """
+    made = list(graphs_in(result)) or [
+        graph for graph, kind in run.traces if kind in ("make_fx", "symbolic_trace")
+    ]
     given = run.roots
     run.leave([(root, "rebuilt") for root in (*given, *made)], error)
     for root in () if error else made or given:

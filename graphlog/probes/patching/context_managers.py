@@ -1,4 +1,7 @@
-"""Patches a `@contextmanager` from the inside. Dynamo recognises one by its function and code, so both must stay."""
+"""Patches a `@contextmanager` from the inside.
+
+Dynamo recognises one by its function and code, so both must stay.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +17,19 @@ _Manager = contextlib._GeneratorContextManager
 
 def cell_of(manager: Any) -> CellType:
     """The closure cell in which `manager` keeps the generator function that it calls."""
-    while "func" not in manager.__code__.co_freevars or "contextlib" not in manager.__code__.co_filename:
+    while (
+        "func" not in manager.__code__.co_freevars
+        or "contextlib" not in manager.__code__.co_filename
+    ):
         manager = manager.__wrapped__
     cell: CellType = manager.__closure__[manager.__code__.co_freevars.index("func")]
     return cell
 
 
 class _UnderConstruction(_Manager[Any]):
-    """A context manager has this class until its constructor stores the generator function, which is unwrapped here."""
+    """A context manager has this class until its constructor stores the generator function, which
+    is unwrapped here.
+    """
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "func":
@@ -36,7 +44,8 @@ hide_from_dynamo(_UnderConstruction.__setattr__)
 def except_as_decorator(wrapper: Hook) -> Hook:
     """Keeps a context manager from storing `wrapper`.
 
-    One that decorates a function calls the stored generator function at every call, where Dynamo would trace our code.
+    One that decorates a function calls the stored generator function at every call, where Dynamo
+    would trace our code.
     """
 
     def call(*args: Any, **kwargs: Any) -> Any:

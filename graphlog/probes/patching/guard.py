@@ -19,9 +19,14 @@ _eval_frame = torch._C._dynamo.eval_frame
 
 
 def hide_from_dynamo(function: Hook, *, callees_too: bool = True) -> None:
-    """Our code can run in the eager parts of a compiled region. If Dynamo compiled it, compile ids would shift."""
+    """Our code can run in the eager parts of a compiled region.
+
+    If Dynamo compiled it, compile ids would shift.
+    """
     actions = _eval_frame._FrameAction
-    strategy = _eval_frame._FrameExecStrategy(actions.SKIP, actions.SKIP if callees_too else actions.DEFAULT)
+    strategy = _eval_frame._FrameExecStrategy(
+        actions.SKIP, actions.SKIP if callees_too else actions.DEFAULT
+    )
     if code := getattr(function, "__code__", None):
         _eval_frame.set_code_exec_strategy(code, strategy)
 
@@ -35,7 +40,10 @@ def call_guarded(where: str, hook: Hook, *args: Any) -> Any:
 
 
 def handle_fault(where: str, error: BaseException) -> None:
-    """Reports `error`. It is raised again only if it is meant for the job, or under GRAPHLOG_DEBUG=1."""
+    """Reports `error`.
+
+    It is raised again only if it is meant for the job, or under GRAPHLOG_DEBUG=1.
+    """
     is_for_the_job = not isinstance(error, Exception) or signals.is_interrupt(error)
     what = "was interrupted, so events may be" if is_for_the_job else "failed, so events are"
     with signals.suppress(Exception):

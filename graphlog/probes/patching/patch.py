@@ -1,4 +1,7 @@
-"""A patch names a function of PyTorch and our hooks around it. The wrapper always calls the original."""
+"""A patch names a function of PyTorch and our hooks around it.
+
+The wrapper always calls the original.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +21,9 @@ from graphlog.probes.patching.guard import Hook, call_guarded, handle_fault, hid
 class Patch:
     """Watches the function or method `path` of `module`.
 
-    `before(*args, **kwargs)` returns a token for the other hooks, or None to skip them. Without `before`, the token is
-    the tuple of positional arguments. When the call ends, `after(token, result)` or `failed(token, error)` runs.
-    `finish(token, error or None)` can stand for both.
+    `before(*args, **kwargs)` returns a token for the other hooks, or None to skip them. Without
+    `before`, the token is the tuple of positional arguments. When the call ends, `after(token,
+    result)` or `failed(token, error)` runs. `finish(token, error or None)` can stand for both.
     """
 
     module: str
@@ -29,11 +32,14 @@ class Patch:
     after: Hook | None = None
     failed: Hook | None = None
     finish: Hook | None = None
-    # The one kind of hook that changes behaviour: `adjust(result, args)` returns what the caller gets.
+    # The one kind of hook that changes behaviour: `adjust(result, args)` returns what the caller
+    # gets.
     adjust: Hook | None = None
-    # The function is a @contextmanager. `before` then runs before it is entered, and `finish` before it is left.
+    # The function is a @contextmanager. `before` then runs before it is entered, and `finish`
+    # before it is left.
     context: bool = False
-    # Users also decorate functions with that context manager. Those uses keep the original, and are not watched.
+    # Users also decorate functions with that context manager. Those uses keep the original, and are
+    # not watched.
     decorator: bool = False
     # Other modules import the function by name, so their references are replaced as well.
     imported: bool = False
@@ -43,12 +49,16 @@ class Patch:
         return f"{self.module}.{self.path}"
 
 
-# Wrappers that were undone while another wrapper was around them, each with the function that it had wrapped.
+# Wrappers that were undone while another wrapper was around them, each with the function that it
+# had wrapped.
 _undone: dict[object, object] = {}
 
 
 class AppliedPatch:
-    """One patch in place. If someone has wrapped our wrapper, `undo` leaves theirs and makes ours do nothing."""
+    """One patch in place.
+
+    If someone has wrapped our wrapper, `undo` leaves theirs and makes ours do nothing.
+    """
 
     def __init__(self, patch: Patch) -> None:
         self._patch = patch
@@ -60,15 +70,22 @@ class AppliedPatch:
             self._attribute = "cell_contents"
         function = getattr(self._holder, self._attribute)
         self._is_inherited = not patch.context and self._attribute not in vars(self._holder)
-        self._original = function if patch.context else inspect.getattr_static(self._holder, self._attribute)
+        self._original = (
+            function if patch.context else inspect.getattr_static(self._holder, self._attribute)
+        )
         wrapper = self._wrap_generator(function) if patch.context else self._wrap_function(function)
         if patch.decorator:
             hide_from_dynamo(wrapper, callees_too=False)
             wrapper = context_managers.except_as_decorator(wrapper)
         hide_from_dynamo(functools.update_wrapper(wrapper, function), callees_too=False)
-        # A class attribute is passed `self` only if it is a descriptor. Someone's mock, for example, is not.
-        takes_self = hasattr(type(self._original), "__get__") and not isinstance(self._original, staticmethod)
-        self._wrapper = staticmethod(wrapper) if isinstance(self._holder, type) and not takes_self else wrapper
+        # A class attribute is passed `self` only if it is a descriptor. Someone's mock, for
+        # example, is not.
+        takes_self = hasattr(type(self._original), "__get__") and not isinstance(
+            self._original, staticmethod
+        )
+        self._wrapper = (
+            staticmethod(wrapper) if isinstance(self._holder, type) and not takes_self else wrapper
+        )
 
     def install(self) -> None:
         setattr(self._holder, self._attribute, self._wrapper)
@@ -77,7 +94,9 @@ class AppliedPatch:
     def undo(self) -> None:
         self._active = False
         holder, attribute = self._holder, self._attribute
-        if (holder.cell_contents if self._patch.context else vars(holder).get(attribute)) is not self._wrapper:
+        if (
+            holder.cell_contents if self._patch.context else vars(holder).get(attribute)
+        ) is not self._wrapper:
             _undone[self._wrapper] = self._original
         elif self._is_inherited:
             delattr(holder, attribute)

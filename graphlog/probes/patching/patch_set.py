@@ -17,7 +17,10 @@ from graphlog.settings import is_debugging
 
 
 class PatchSet:
-    """A patch whose module is not imported yet waits for that import. Patches are undone in reverse order."""
+    """A patch whose module is not imported yet waits for that import.
+
+    Patches are undone in reverse order.
+    """
 
     def __init__(self, patches: Sequence[Patch]) -> None:
         self.patches = patches
@@ -26,7 +29,9 @@ class PatchSet:
         self._applied: list[AppliedPatch] = []
         self._waiting: list[tuple[str, Callable[[], None]]] = []
         for patch in patches:
-            for hook in filter(None, (patch.before, patch.after, patch.failed, patch.finish, patch.adjust)):
+            for hook in filter(
+                None, (patch.before, patch.after, patch.failed, patch.finish, patch.adjust)
+            ):
                 hide_from_dynamo(hook)
 
     def apply(self) -> None:
@@ -43,7 +48,8 @@ class PatchSet:
 
     def _install(self, patch: Patch) -> None:
         try:
-            self._applied.append(applied := AppliedPatch(patch))  # first, so that it is undone even after Ctrl-C
+            # first, so that it is undone even after Ctrl-C.
+            self._applied.append(applied := AppliedPatch(patch))
             applied.install()
         except Exception as error:
             signals.reraise_if_interrupt(error)
@@ -69,7 +75,9 @@ class PatchSet:
 
 
 class ScopedPatches(PatchSet):
-    """Patches that are in place only while a trace or compile runs, so that a training step runs none of our code."""
+    """Patches that are in place only while a trace or compile runs, so that a training step runs
+    none of our code.
+    """
 
     def __init__(self, *patches: Patch) -> None:
         super().__init__(patches)
@@ -91,7 +99,9 @@ class ScopedPatches(PatchSet):
 
 
 def attach_to_unnoticed_imports() -> None:
-    """Applies the patches that still wait for a module which another import hook has loaded, and says so."""
+    """Applies the patches that still wait for a module which another import hook has loaded, and
+    says so.
+    """
     if missed := import_hook.call_back_for_missed_imports():
         message = f"another import hook loaded {missed[0]} unnoticed, so events may be missing"
         dispatcher.report_fault("imports", message)

@@ -1,4 +1,6 @@
-"""Keeps repaired and unrepaired compiles apart in PyTorch's caches, whose keys know nothing of repair."""
+"""Keeps repaired and unrepaired compiles apart in PyTorch's caches, whose keys know nothing of
+repair.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +45,9 @@ def _salted(key: str, salt: str) -> str:
 
 
 def note_repaired_compile() -> None:
-    """A backward is compiled at its first use, under its compile's TracingContext, and repair may be off by then."""
+    """A backward is compiled at its first use, under its compile's TracingContext, and repair may
+    be off by then.
+    """
     if context := torch._guards.TracingContext.try_get():
         state.repaired_compiles.add(context)
 
@@ -55,7 +59,9 @@ def _aot_key(result: tuple[str, Any], call: object) -> tuple[str, Any]:
 
 
 def _fx_graph_key(result: tuple[str, Any], call: tuple[Any, ...]) -> tuple[str, Any]:
-    """A backward goes by what happened to its joint graph, whether or not repair is on when it is compiled."""
+    """A backward goes by what happened to its joint graph, whether or not repair is on when it is
+    compiled.
+    """
     is_backward = call[2].get(torch_api.IS_BACKWARD_OPTION)
     is_repaired = _is_in_a_repaired_compile() or (state.is_repairing and not is_backward)
     return (_salted(result[0], _REPAIRED), result[1]) if is_repaired else result
@@ -74,7 +80,9 @@ PATCHES = PatchSet((
 
 
 def set_repairing(on: bool) -> None:
-    """After repair is turned off, the patches stay for as long as repaired code can still be stored."""
+    """After repair is turned off, the patches stay for as long as repaired code can still be
+    stored.
+    """
     if on != state.is_repairing:
         state.is_repairing = on
         _dynamo_keys.repair_is_switched(on)

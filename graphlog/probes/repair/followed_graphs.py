@@ -1,4 +1,7 @@
-"""Reads a followed graph again and logs what has changed. While repair is on, it then corrects a make_fx graph."""
+"""Reads a followed graph again and logs what has changed.
+
+While repair is on, it then corrects a make_fx graph.
+"""
 
 from __future__ import annotations
 

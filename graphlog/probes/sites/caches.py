@@ -1,4 +1,7 @@
-"""What PyTorch's compile caches answer, and under which key. A reader finds a hit's graphs by that key."""
+"""What PyTorch's compile caches answer, and under which key.
+
+A reader finds a hit's graphs by that key.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,9 @@ def _report(cache: str, answer: str, key: str | None) -> None:
 
 
 def _dynamo_cache_answered(call: object, entry: object) -> None:
-    """This cache is asked when torch.compile wraps a function, and a hit then serves every frame of that function."""
+    """This cache is asked when torch.compile wraps a function, and a hit then serves every frame of
+    that function.
+    """
     if entry is not None:
         _report("dynamo", "hit", None)
 
@@ -45,7 +50,11 @@ def _aot_key_is_looked_up(key: str, *args: object, **kwargs: object) -> None:
 def _aot_cache_answered(bypasses_before: int, result: Any) -> None:
     compiled = result[0] if isinstance(result, tuple) else result  # it is a pair from 2.13 on
     was_bypassed = torch_api.aot_cache_bypasses() != bypasses_before
-    _report("aot_autograd", "hit" if compiled is not None else "bypass" if was_bypassed else "miss", _lookup.aot_key)
+    _report(
+        "aot_autograd",
+        "hit" if compiled is not None else "bypass" if was_bypassed else "miss",
+        _lookup.aot_key,
+    )
 
 
 def _fx_cache_is_asked(key: str, *args: object, **kwargs: object) -> str:
@@ -61,5 +70,10 @@ PATCHES = (
     Patch("torch._dynamo.package", "DiskDynamoCache.load", after=_dynamo_cache_answered),
     Patch(_AOT_CACHE, "AOTAutogradCache.try_load", _aot_cache_is_asked, _aot_cache_answered),
     Patch(_AOT_CACHE, "AOTAutogradCache._lookup", _aot_key_is_looked_up),
-    Patch("torch._inductor.codecache", "FxGraphCache.load_with_key", _fx_cache_is_asked, _fx_cache_answered),
+    Patch(
+        "torch._inductor.codecache",
+        "FxGraphCache.load_with_key",
+        _fx_cache_is_asked,
+        _fx_cache_answered,
+    ),
 )

@@ -18,11 +18,14 @@ from graphlog.probes.tracing.state import state
 from graphlog.recording import dispatcher, spans
 
 _MAX_REMEMBERED_COMPILES = 256
-_COMPILE_PARAMETERS = ("globals", "locals", "builtins", "closure", "compiler_fn", "one_graph")  # after `code`
+# After `code`.
+_COMPILE_PARAMETERS = ("globals", "locals", "builtins", "closure", "compiler_fn", "one_graph")
 
 
 class OpenSpan:
-    """A span that is the thread's current one from the event `KIND.started` until the event `KIND.finished`."""
+    """A span that is the thread's current one from the event `KIND.started` until the event
+    `KIND.finished`.
+    """
 
     def __init__(self, kind: str, fields: Event, parent: spans.Span | None = None) -> None:
         self._kind, self.fields = kind, fields
@@ -34,7 +37,9 @@ class OpenSpan:
 
     def end(self, error: BaseException | None) -> None:
         spans.current.span = self._outer
-        dispatcher.finish(self.fields | {"event": f"{self._kind}.finished"} | error_fields(error), self.span)
+        dispatcher.finish(
+            self.fields | {"event": f"{self._kind}.finished"} | error_fields(error), self.span
+        )
 
 
 class _OpenCompile(OpenSpan):
@@ -59,7 +64,9 @@ def _compile_starts(code: Any, *args: Any, compile_id: object, **kwargs: Any) ->
         called.append(module)
     module_names = ModuleNames(code, called)
     fields: Event = {"compile_id": str(compile_id)}
-    opened = _OpenCompile("compile", fields | frame.fields(called[-1] if called else None) | module_names.fields())
+    opened = _OpenCompile(
+        "compile", fields | frame.fields(called[-1] if called else None) | module_names.fields()
+    )
     opened.module_names, opened.fullgraph = module_names, given["one_graph"]
     opened.convert_frame_box = kwargs.get("convert_frame_box")
     _under_way.compiles.append(opened)
@@ -79,8 +86,11 @@ def _compile_starts(code: Any, *args: Any, compile_id: object, **kwargs: Any) ->
 
 def _module_is_called(key: str, source: Any, translator: Any, module: object) -> None:
     if _under_way.compiles:
-        recorded = source.name() if callable(source.name) else source.name  # a method in the older versions
-        _under_way.compiles[-1].module_names.note_call(key, recorded, module, bool(translator.nn_module_stack))
+        # A method in the older versions.
+        recorded = source.name() if callable(source.name) else source.name
+        _under_way.compiles[-1].module_names.note_call(
+            key, recorded, module, bool(translator.nn_module_stack)
+        )
 
 
 def _tracing_fails(args: object, error: BaseException) -> None:
@@ -90,7 +100,9 @@ def _tracing_fails(args: object, error: BaseException) -> None:
 
 
 def _checkpoint_fails(args: tuple[Any, ...], error: BaseException) -> None:
-    """Dynamo resumes after the call, but checkpoint() turns Dynamo off for the whole block that it runs."""
+    """Dynamo resumes after the call, but checkpoint() turns Dynamo off for the whole block that it
+    runs.
+    """
     if _under_way.compiles and fallbacks.is_break_in_own_frame(error, args[1]):
         _under_way.compiles[-1].fields["fallback_reason"] = fallbacks.reason_of(error)
 
@@ -125,7 +137,8 @@ def _partition_starts(*args: object, **kwargs: object) -> OpenSpan:
 
 def _timer_starts(logger: object, event_name: str, *args: object, **kwargs: object) -> None:
     phases = state.thread.phases
-    # Kernels are also loaded while a step runs and in Inductor's worker processes. Neither is a part of a compile.
+    # Kernels are also loaded while a step runs and in Inductor's worker processes. Neither is a
+    # part of a compile.
     if (phase := torch_api.PHASE_BY_TIMER.get(event_name)) and (phase != "build_kernels" or phases):
         phases.append((event_name, _start_phase(phase)))
 
@@ -135,17 +148,26 @@ def _timer_ends(logger: object, event_name: str, *args: object, **kwargs: object
     if phases and phases[-1][0] == event_name:
         opened = phases.pop()[1]
         error = sys.exc_info()[1]  # PyTorch stops its timers in a `finally`
-        opened.end(None if error is opened.error_at_start or torch_api.is_dynamo_restart(error) else error)
+        opened.end(
+            None if error is opened.error_at_start or torch_api.is_dynamo_restart(error) else error
+        )
 
 
 PATCHES = (
     Patch("torch._dynamo.convert_frame", "_compile", _compile_starts, finish=_compile_ends),
     Patch("torch._dynamo.convert_frame", "compile_frame", failed=_tracing_fails),
     Patch("torch._dynamo.variables.nn_module", "record_nn_module_stack", _module_is_called),
-    Patch("torch._dynamo.variables.higher_order_ops", "CheckpointHigherOrderVariable._call_function",
-          failed=_checkpoint_fails),
+    Patch(
+        "torch._dynamo.variables.higher_order_ops",
+        "CheckpointHigherOrderVariable._call_function",
+        failed=_checkpoint_fails,
+    ),
     Patch("torch._dynamo.utils", "ChromiumEventLogger.log_event_start", _timer_starts),
     Patch("torch._dynamo.utils", "ChromiumEventLogger.log_event_end", _timer_ends),
-    Patch("torch._functorch._aot_autograd.graph_compile", "_aot_stage2a_partition", _partition_starts,
-          finish=OpenSpan.end),
-)  # fmt: skip
+    Patch(
+        "torch._functorch._aot_autograd.graph_compile",
+        "_aot_stage2a_partition",
+        _partition_starts,
+        finish=OpenSpan.end,
+    ),
+)

@@ -1,4 +1,6 @@
-"""Follows what decides an owner during a trace: the interpreted node, labels, modules, checkpoints and backwards."""
+"""Follows what decides an owner during a trace: the interpreted node, labels, modules, checkpoints
+and backwards.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +21,13 @@ from graphlog.probes.patching.patch import Patch
 from graphlog.probes.tracing import graphs
 from graphlog.probes.tracing.evidence import Owner
 from graphlog.probes.tracing.places import OWN_DIR
-from graphlog.probes.tracing.state import AnnotateBlock, InterpretedNode, RunningGradFn, TraceState, state
+from graphlog.probes.tracing.state import (
+    AnnotateBlock,
+    InterpretedNode,
+    RunningGradFn,
+    TraceState,
+    state,
+)
 
 
 def _enter_node(node: Any, *args: object, **kwargs: object) -> TraceState | None:
@@ -31,7 +39,9 @@ def _enter_node(node: Any, *args: object, **kwargs: object) -> TraceState | None
     evidence = evidence_of_retraced(trace, node) if origin.evidence else None
     is_one_op, grad_fn = torch_api.is_builtin_op(node), running_grad_fn(trace)
     trace.generated_node = None
-    trace.interpreted = InterpretedNode(node, fields, trace.interpreted, is_one_op, evidence, grad_fn)
+    trace.interpreted = InterpretedNode(
+        node, fields, trace.interpreted, is_one_op, evidence, grad_fn
+    )
     if origin.annotated:
         trace.interpreted.leaked = forward.leaked_labels(origin, node)
     return trace
@@ -69,8 +79,13 @@ def _leave_annotate(block: AnnotateBlock, error: None) -> None:
         state.annotate_blocks.remove(block)
 
 
-def _enter_module(tracer: Any, module: Any, *args: object, **kwargs: object) -> tuple[TraceState, str] | None:
-    """Keeps a module stack for plain make_fx. Paths start at the outermost module that is called."""
+def _enter_module(
+    tracer: Any, module: Any, *args: object, **kwargs: object
+) -> tuple[TraceState, str] | None:
+    """Keeps a module stack for plain make_fx.
+
+    Paths start at the outermost module that is called.
+    """
     if isinstance(module, torch.fx.GraphModule) or not (trace := current_trace()):
         return None
     if id(module) not in trace.module_paths:
@@ -85,7 +100,9 @@ def _enter_module(tracer: Any, module: Any, *args: object, **kwargs: object) -> 
 
 
 def _add_module_paths(root: Any, known: dict[int, str]) -> None:
-    """A second, unrelated outermost module gets a name such as `Linear#2`, so that paths do not collide."""
+    """A second, unrelated outermost module gets a name such as `Linear#2`, so that paths do not
+    collide.
+    """
     paths = {id(child): path for path, child in root.named_modules()}
     if known and paths.keys().isdisjoint(known):
         roots = {path.partition(".")[0] for path in known.values() if "#" in path}
@@ -100,7 +117,9 @@ def _leave_module(token: tuple[TraceState, str], error: BaseException | None) ->
 
 
 def _note_owner_of(made: object, *args: object, **kwargs: object) -> Owner | None:
-    """For the autograd node of an autograd.Function, or for a checkpoint's frame, which is being made."""
+    """For the autograd node of an autograd.Function, or for a checkpoint's frame, which is being
+    made.
+    """
     if not (trace := current_trace()):
         return None
     assign_pending_owners(trace)
@@ -127,17 +146,25 @@ def _end_recomputation(*args: object) -> None:
 
 
 def _start_backward(
-    outputs: Any, grads: object = None, retain: object = None, create_graph: bool = False, *args: object, **more: object
+    outputs: Any,
+    grads: object = None,
+    retain: object = None,
+    create_graph: bool = False,
+    *args: object,
+    **more: object,
 ) -> Backward | None:
     if not (trace := current_trace()):
         return None
-    roots = roots_of(outputs)  # this may rebuild the grad_fn of a stale view, as the engine is about to do
+    # This may rebuild the grad_fn of a stale view, as the engine is about to do.
+    roots = roots_of(outputs)
     assign_pending_owners(trace)
     return Backward(trace, roots, _around_autograd_node if create_graph else None)
 
 
 def _around_autograd_node(*grads: object) -> None:
-    """A backward that makes autograd nodes may trace no op between two of its nodes, so we would miss the boundary."""
+    """A backward that makes autograd nodes may trace no op between two of its nodes, so we would
+    miss the boundary.
+    """
     if trace := current_trace():
         call_guarded("the autograd engine", assign_pending_owners, trace)
 
@@ -147,7 +174,9 @@ def _backward_failed(backward: Backward, error: BaseException) -> None:
 
 
 def unwrap_engine() -> None:
-    """_patch_engine_backward() ends by copying our wrapper from `torch.autograd.graph` to where no patch undoes it."""
+    """_patch_engine_backward() ends by copying our wrapper from `torch.autograd.graph` to where no
+    patch undoes it.
+    """
     entry = torch.autograd._engine_run_backward
     if type(entry) is FunctionType and entry.__code__.co_filename.startswith(OWN_DIR):
         torch.autograd._engine_run_backward = vars(entry)["__wrapped__"]
@@ -165,17 +194,33 @@ hide_from_dynamo(Backward.follow_nodes_that_will_run)
 hide_from_dynamo(_around_autograd_node)
 
 _TRACEBACK, _CHECKPOINT = "torch.fx.traceback", "torch.utils.checkpoint"
-ANNOTATE = Patch(_TRACEBACK, "annotate", _enter_annotate, finish=_leave_annotate, context=True, decorator=True)
+ANNOTATE = Patch(
+    _TRACEBACK, "annotate", _enter_annotate, finish=_leave_annotate, context=True, decorator=True
+)
 # Eager code passes through several of these, so they are in place only while a trace runs.
 WHILE_TRACING = (
     Patch(_TRACEBACK, "set_current_meta", _enter_node, finish=_leave_node, context=True),
-    Patch("torch.autograd", "_engine_run_backward", _start_backward, Backward.end, _backward_failed),
-    # torch.compiler._patch_engine_backward() replaces the one above with a function that calls this one.
-    Patch("torch.autograd.graph", "_engine_run_backward", _start_backward, Backward.end, _backward_failed),
+    Patch(
+        "torch.autograd", "_engine_run_backward", _start_backward, Backward.end, _backward_failed
+    ),
+    # torch.compiler._patch_engine_backward() replaces the one above with a function that calls this
+    # one.
+    Patch(
+        "torch.autograd.graph",
+        "_engine_run_backward",
+        _start_backward,
+        Backward.end,
+        _backward_failed,
+    ),
     Patch("torch.autograd.function", "BackwardCFunction.__init__", _function_is_applied),
     Patch(_CHECKPOINT, "_CheckpointFrame.__init__", _note_owner_of),
     Patch(_CHECKPOINT, "_recomputation_hook.__init__", _start_recomputation),
     Patch(_CHECKPOINT, "_recomputation_hook.__exit__", _end_recomputation),
-    Patch("torch.fx.experimental.proxy_tensor", "PythonKeyTracer.call_module", _enter_module, finish=_leave_module),
+    Patch(
+        "torch.fx.experimental.proxy_tensor",
+        "PythonKeyTracer.call_module",
+        _enter_module,
+        finish=_leave_module,
+    ),
     Patch("torch.fx.graph", "Graph.node_copy", after=_node_copied),
 )

@@ -52,14 +52,20 @@ class _CopyStep:
         self.span = spans.Span(spans.current.span)
         root = graphs.of_graph(fx_g.graph)
         self.fields = dispatcher.with_compile_id({"joint": root.id, "purpose": root.purpose})
-        self.before: dict[Any, tuple[_Copyable, Any]] = {}  # with a copy of the labels, which may be changed in place
+        # With a copy of the labels, which may be changed in place.
+        self.before: dict[Any, tuple[_Copyable, Any]] = {}
         nodes = [node for _, graph in self.graphs for node in graph.nodes]
         for node in nodes:
             if not node.meta.keys().isdisjoint(_Copyable._fields):
                 had = _copyable(node.meta)
-                self.before[node] = had, had.custom.copy() if type(had.custom) is dict else had.custom
+                self.before[node] = (
+                    had,
+                    had.custom.copy() if type(had.custom) is dict else had.custom,
+                )
         state.thread.donors = None
-        dispatcher.start(self.fields | {"event": "copy.started", "node_count": len(nodes)}, self.span)
+        dispatcher.start(
+            self.fields | {"event": "copy.started", "node_count": len(nodes)}, self.span
+        )
 
     def finish(self, error: BaseException | None) -> None:
         self.donors, state.thread.donors = state.thread.donors, None
@@ -68,12 +74,18 @@ class _CopyStep:
             for path, fx_graph in self.graphs:
                 graph, dead = graphs.of_graph(fx_graph), _dead_nodes(fx_graph)
                 shared = graph.fields | self.fields | {"subgraph": sanitize_text(path)}
-                verdicts = (self._verdict(graph, node, shared, node in dead) for node in fx_graph.nodes)
+                verdicts = (
+                    self._verdict(graph, node, shared, node in dead) for node in fx_graph.nodes
+                )
                 while events := list(islice(verdicts, _EVENTS_PER_WRITE)):
                     counts.update(map(verdict_of, events))
                     dispatcher.emit(events, self.span)
         finally:
-            last = self.fields | {"event": "copy.finished", "counts": dict(counts)} | error_fields(error)
+            last = (
+                self.fields
+                | {"event": "copy.finished", "counts": dict(counts)}
+                | error_fields(error)
+            )
             dispatcher.finish(last, self.span)
         if state.is_repairing and not error:
             repair_joint(self.joint, self.donors or {})
@@ -100,7 +112,9 @@ class _CopyStep:
         elif donor is node:
             event["event"] = "meta.indexed"
         else:
-            event.update({"event": "meta.skipped", "reason": self._reason_for_skipping(meta, donor)})
+            event.update(
+                {"event": "meta.skipped", "reason": self._reason_for_skipping(meta, donor)}
+            )
             if event["reason"] == "duplicate_seq_nr":
                 event.update(_from_node(donor, graph))
         if is_dead:
@@ -116,7 +130,11 @@ class _CopyStep:
         ):
             return True
         # A second copy step writes the same objects again, which no comparison can notice.
-        return _has_stacks_of(donor, meta) and torch_api.is_backward_tag(meta) and not meta.get("is_gradient_acc")
+        return (
+            _has_stacks_of(donor, meta)
+            and torch_api.is_backward_tag(meta)
+            and not meta.get("is_gradient_acc")
+        )
 
     def _copied(self, node: Any, now: Event) -> Event:
         meta = node.meta
@@ -131,7 +149,12 @@ class _CopyStep:
             old_module = module_in(had.fwd_nn_module_stack).get("module")
             if old_module and old_module != now.get("module"):
                 overwritten["fwd_nn_module_stack"] = old_module
-        return {"event": "meta.copied", "source": "forward_node", "fields": fields, "overwritten": overwritten}
+        return {
+            "event": "meta.copied",
+            "source": "forward_node",
+            "fields": fields,
+            "overwritten": overwritten,
+        }
 
     def _reason_for_skipping(self, meta: dict[str, Any], donor: Any) -> str:
         if "seq_nr" not in meta:
@@ -155,7 +178,11 @@ def _has_stacks_of(donor: Any, meta: dict[str, Any]) -> bool:
 
 def _from_node(other: Any, graph: GraphState) -> Event:
     its_graph = graphs.of_graph(other.graph)
-    return {"from_node": other.name} if its_graph is graph else {"from_node": other.name, "from_graph": its_graph.id}
+    return (
+        {"from_node": other.name}
+        if its_graph is graph
+        else {"from_node": other.name, "from_graph": its_graph.id}
+    )
 
 
 def _add_donor(event: Event, graph: GraphState, node: Any, donor: Any) -> None:

@@ -14,13 +14,17 @@ from graphlog.probes.tracing.state import state
 
 
 @cache
-def _kind_of(op: Any) -> Literal["view", "mutates_first_argument", "mutates_another", "no_gradient", "other"]:
+def _kind_of(
+    op: Any,
+) -> Literal["view", "mutates_first_argument", "mutates_another", "no_gradient", "other"]:
     if not (schema := getattr(op, "_schema", None)):
         return "other"
     if schema.is_mutable:
         first = schema.arguments[0].alias_info
         return "mutates_first_argument" if first and first.is_write else "mutates_another"
-    if schema.name == "aten::detach" or not any("Tensor" in str(result.type) for result in schema.returns):
+    if schema.name == "aten::detach" or not any(
+        "Tensor" in str(result.type) for result in schema.returns
+    ):
         return "no_gradient"
     return "view" if op.is_view and "Tensor" in str(schema.arguments[0].type) else "other"
 
@@ -47,7 +51,8 @@ def _dispatched(call: tuple[Any, ...], result: Any, is_functional: bool = True) 
 
 def _dispatched_by_proxy_mode(call: tuple[Any, ...], result: Any) -> None:
     if call[0].pre_dispatch and (trace := current_trace()):
-        # This mode is above autograd, so an op gets its FX node first and its autograd node after that.
+        # This mode is above autograd, so an op gets its FX node first and its autograd node after
+        # that.
         owners.assign_pending_owners(trace)
         trace.timelines.of_this_thread().views.watch_from_above_autograd()
     _dispatched(call, result, is_functional=False)
@@ -58,8 +63,12 @@ def functionalization_is_on() -> bool:
 
 
 FUNCTIONAL_MODE = Patch(
-    "torch._subclasses.functional_tensor", "FunctionalTensorMode.__torch_dispatch__", after=_dispatched
+    "torch._subclasses.functional_tensor",
+    "FunctionalTensorMode.__torch_dispatch__",
+    after=_dispatched,
 )
 PROXY_MODE = Patch(
-    "torch.fx.experimental.proxy_tensor", "ProxyTorchDispatchMode.__torch_dispatch__", after=_dispatched_by_proxy_mode
+    "torch.fx.experimental.proxy_tensor",
+    "ProxyTorchDispatchMode.__torch_dispatch__",
+    after=_dispatched_by_proxy_mode,
 )

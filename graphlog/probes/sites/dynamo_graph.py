@@ -1,4 +1,6 @@
-"""Dynamo renames its nodes after it has made them, makes some without its tracer, and removes the unused ones."""
+"""Dynamo renames its nodes after it has made them, makes some without its tracer, and removes the
+unused ones.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +16,18 @@ from graphlog.recording import dispatcher, spans
 
 
 def read_again(graph_module: Any) -> None:
-    """Logs how the graph that Dynamo hands to the backend differs from the nodes that were logged."""
+    """Logs how the graph that Dynamo hands to the backend differs from the nodes that
+    were logged.
+    """
     for _, fx_graph in graphs.with_subgraphs(graph_module):
         if (graph := graphs.known(fx_graph)) and graph.logged:
             logged, graph.logged = graph.logged, None
             dispatcher.emit(list(_changes(graph, fx_graph, logged)), spans.current.span)
 
 
-def _changes(graph: GraphState, fx_graph: Any, logged: dict[weakref.ref[Any], Event]) -> Iterator[Event]:
+def _changes(
+    graph: GraphState, fx_graph: Any, logged: dict[weakref.ref[Any], Event]
+) -> Iterator[Event]:
     name_now: dict[str, str] = {}
     for node in fx_graph.nodes:
         inputs = input_names(node)
@@ -32,10 +38,19 @@ def _changes(graph: GraphState, fx_graph: Any, logged: dict[weakref.ref[Any], Ev
         has_same_inputs = [name_now.get(name, name) for name in created["inputs"]] == inputs
         if created["node"] != node.name or not has_same_inputs:
             event = node_fields(node, graph.fields)
-            event |= {"event": "node.updated", "fields": [] if has_same_inputs else ["inputs"], "inputs": inputs}
+            event |= {
+                "event": "node.updated",
+                "fields": [] if has_same_inputs else ["inputs"],
+                "inputs": inputs,
+            }
             if created["node"] != node.name:
                 event["fields"].append("name")
                 event["old_name"] = created["node"]
             yield event
     for gone in logged.values():
-        yield graph.fields | {"event": "node.removed", "node": gone["node"], "op": gone["op"], "target": gone["target"]}
+        yield graph.fields | {
+            "event": "node.removed",
+            "node": gone["node"],
+            "op": gone["op"],
+            "target": gone["target"],
+        }

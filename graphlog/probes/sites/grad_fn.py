@@ -25,6 +25,10 @@ def _report(name: str) -> None:
 
 
 PATCHES = (
-    Patch("torch.fx.traceback", "set_grad_fn_seq_nr", after=lambda call, result: _report("grad_fn.entered")),
+    Patch(
+        "torch.fx.traceback",
+        "set_grad_fn_seq_nr",
+        after=lambda call, result: _report("grad_fn.entered"),
+    ),
     Patch("torch.fx.traceback", "reset_grad_fn_seq_nr", before=lambda: _report("grad_fn.left")),
 )

@@ -1,4 +1,6 @@
-"""Each node that a tracer makes: its `seq_nr`, where that number came from, and who owns the node."""
+"""Each node that a tracer makes: its `seq_nr`, where that number came from, and who owns
+the node.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +18,14 @@ from graphlog.probes.ownership import backward, forward, node_evidence, owners
 from graphlog.probes.patching.patch import Patch
 from graphlog.probes.tracing import graphs, leaks
 from graphlog.probes.tracing.evidence import Evidence
-from graphlog.probes.tracing.places import input_names, labels_lost, line_in, module_in, node_fields, place_of
+from graphlog.probes.tracing.places import (
+    input_names,
+    labels_lost,
+    line_in,
+    module_in,
+    node_fields,
+    place_of,
+)
 from graphlog.probes.tracing.state import GraphState, TraceState, state
 from graphlog.recording import dispatcher
 
@@ -30,7 +39,9 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
         if not graph.is_open:
             graphs.start(graph)
     context = fx_traceback.current_meta
-    inherited = [field for field in node.meta if field in torch_api.INHERITED_FIELDS and field in context]
+    inherited = [
+        field for field in node.meta if field in torch_api.INHERITED_FIELDS and field in context
+    ]
     if graph.unfinished_nodes is None:
         _report(graph, node, inherited)
     else:
@@ -62,27 +73,39 @@ def _report(graph: GraphState, node: Any, inherited: list[str]) -> None:
 
 
 def _retraced(trace: TraceState, node: Any, event: Event) -> Event:
-    """Says so if the node was traced from a node of another graph, and lacks one of that node's labels."""
+    """Says so if the node was traced from a node of another graph, and lacks one of that node's
+    labels.
+    """
     original = trace.interpreted.node if trace.interpreted else trace.generated_node
     if not original or node.op not in COMPUTING or not forward.lost_in_retrace(node, original):
         return {}
     if "role" in event and not owners.evidence_of_retraced(trace, original):
         return {}  # it is the gradient of that node, or of another
-    fields: Event = {"origin_graph": graphs.of_graph(original.graph).id, "origin_node": original.name}
+    fields: Event = {
+        "origin_graph": graphs.of_graph(original.graph).id,
+        "origin_node": original.name,
+    }
     fields["before"] = place_of(original.meta)
     if "role" not in event:
-        trace.graph.forward_owners[node.name] = owner = owners.forward_owner(trace, original).with_labels(
-            users_labels(original.meta["custom"])
-        )
+        trace.graph.forward_owners[node.name] = owner = owners.forward_owner(
+            trace, original
+        ).with_labels(users_labels(original.meta["custom"]))
         fields["owner"] = owner.place
     return fields
 
 
 def _describe(graph: GraphState, node: Any, evidence: Evidence | None) -> Event:
-    """The fields that all events about the new node share. Source lines that they name are quoted first."""
+    """The fields that all events about the new node share.
+
+    Source lines that they name are quoted first.
+    """
     fields = node_fields(node, graph.fields)
     trace = graph.trace
-    if trace and (trace.interpreted or trace.previous_op) and not ("line" in fields and "module_class" in fields):
+    if (
+        trace
+        and (trace.interpreted or trace.previous_op)
+        and not ("line" in fields and "module_class" in fields)
+    ):
         _fill_in_place(fields, trace, node)
     if grad_fn := backward.grad_fn_fields() or (evidence and evidence.grad_fn):
         fields.update(grad_fn)
@@ -97,7 +120,10 @@ def _describe(graph: GraphState, node: Any, evidence: Evidence | None) -> Event:
 
 
 def _fill_in_place(fields: Event, trace: TraceState, node: Any) -> None:
-    """Some tracers add a node's module a moment later. Others record no module or line, although we know them."""
+    """Some tracers add a node's module a moment later.
+
+    Others record no module or line, although we know them.
+    """
     module_stack, inferred = None, []
     if trace.interpreted:
         module_stack = trace.tracer.module_stack
@@ -115,7 +141,9 @@ def _fill_in_place(fields: Event, trace: TraceState, node: Any) -> None:
 
 
 def _source_of_seq_nr(node: Any) -> str:
-    """The source that PyTorch's order of precedence picks, checked against the number that the node really got."""
+    """The source that PyTorch's order of precedence picks, checked against the number that the node
+    really got.
+    """
     context, replayed = fx_traceback.current_meta, fx_traceback.current_replay_node
     if replayed is not None and not torch_api.is_preserving_seq_nr() and "seq_nr" in replayed.meta:
         source, number = "replay_node", replayed.meta["seq_nr"]
@@ -132,7 +160,10 @@ def _other_events(graph: GraphState, node: Any, fields: Event) -> list[Event]:
     events: list[Event] = []
     if "is_gradient_acc" in node.meta:
         events.append(fields | {"event": "gradient_acc.tagged"})
-    if torch_api.REGENERATED in node.meta and (replayed := fx_traceback.current_replay_node) is not None:
+    if (
+        torch_api.REGENERATED in node.meta
+        and (replayed := fx_traceback.current_replay_node) is not None
+    ):
         events.append(fields | _copied_from_replay_node(graph, node, replayed))
     if len(state.threads) > 1:
         events += [fields | leak for leak in leaks.from_other_threads(graph, node.meta)]
@@ -140,18 +171,30 @@ def _other_events(graph: GraphState, node: Any, fields: Event) -> list[Event]:
 
 
 def _copied_from_replay_node(graph: GraphState, node: Any, replayed: Any) -> Event:
-    """What a view that functionalization made again took from the original view, in place of its own context's."""
+    """What a view that functionalization made again took from the original view, in place of its
+    own context's.
+    """
     context, meta = fx_traceback.current_meta, node.meta
     took_seq_nr = "seq_nr" in meta and _source_of_seq_nr(node) == "replay_node"
     fields = ["seq_nr"] if took_seq_nr else []
-    fields += [f for f in ("custom", "stack_trace") if f in replayed.meta and meta.get(f) is replayed.meta[f]]
+    fields += [
+        f
+        for f in ("custom", "stack_trace")
+        if f in replayed.meta and meta.get(f) is replayed.meta[f]
+    ]
     overwritten: dict[str, Any] = {}
     if took_seq_nr:
         in_grad_fn = context.get("in_grad_fn", 0) > 0
-        own_number = context["grad_fn_seq_nr"][-1] if in_grad_fn else torch_api.next_sequence_nr() - 1
+        own_number = (
+            context["grad_fn_seq_nr"][-1] if in_grad_fn else torch_api.next_sequence_nr() - 1
+        )
         if own_number != meta["seq_nr"]:
             overwritten["seq_nr"] = own_number
-    if "custom" in fields and context.get("custom") and (lost := labels_lost(context["custom"], meta)):
+    if (
+        "custom" in fields
+        and context.get("custom")
+        and (lost := labels_lost(context["custom"], meta))
+    ):
         overwritten["custom"] = lost
     own_line = line_in(context.get("stack_trace"))
     if "stack_trace" in fields and own_line and own_line != line_in(meta.get("stack_trace")):
@@ -166,7 +209,9 @@ def _copied_from_replay_node(graph: GraphState, node: Any, replayed: Any) -> Eve
 
 
 def _dynamo_begins_a_node(tracer: Any, *args: object, **kwargs: object) -> GraphState | None:
-    """Dynamo adds a node's module and line after it has made the node, so the node's events wait until then."""
+    """Dynamo adds a node's module and line after it has made the node, so the node's events wait
+    until then.
+    """
     graph = graphs.of_tracer(tracer)
     if graph.unfinished_nodes is not None:
         return None  # lifting an argument makes nodes in the middle of making another
@@ -183,5 +228,10 @@ def _dynamo_finishes_a_node(graph: GraphState, error: BaseException | None) -> N
 _DYNAMO = "torch._dynamo.output_graph"
 PATCHES = (
     Patch("torch.fx.proxy", "TracerBase.create_node", after=_created),
-    Patch(_DYNAMO, "SubgraphTracer.create_proxy", _dynamo_begins_a_node, finish=_dynamo_finishes_a_node),
+    Patch(
+        _DYNAMO,
+        "SubgraphTracer.create_proxy",
+        _dynamo_begins_a_node,
+        finish=_dynamo_finishes_a_node,
+    ),
 )

@@ -1,4 +1,5 @@
-"""The moments at which a traced graph is read again, so that the log has what the graph ends up with.
+"""The moments at which a traced graph is read again, so that the log has what the graph ends up
+with.
 
 None of them is on the path of a training step, apart from a graph's first call.
 """
@@ -28,12 +29,15 @@ _WHERE = "reading a graph again"
 # torchtitan's tracer calls this function of its own module on the graph that make_fx returns.
 _TORCHTITAN_COPY_STEP = "_copy_fwd_metadata_to_bw_nodes"
 
-_recent: dict[Key, None] = {}  # the graphs that were traced or recompiled since the last trace or compile began
+# The graphs that were traced or recompiled since the last trace or compile began.
+_recent: dict[Key, None] = {}
 _undo_wrappers: list[Callable[[], None]] = []
 
 
 def follow(graphs: list[tuple[str, Any]]) -> None:
-    """`graphs` are a graph that has been logged up to now, and its subgraphs, each with its path."""
+    """`graphs` are a graph that has been logged up to now, and its subgraphs, each with
+    its path.
+    """
     key = weakref.ref(graphs[0][1])
     followed.modules[key] = FollowedModule([FollowedGraph(*each) for each in graphs])
     _recent[key] = None
@@ -44,7 +48,9 @@ def follow_trace(graphs: list[tuple[str, Any]], purpose: str) -> None:
     follow(graphs)
     if state.is_repairing and purpose == "make_fx":
         module = followed.modules[key := weakref.ref(graphs[0][1])]
-        if caller := next((frame for frame in callers() if _TORCHTITAN_COPY_STEP in frame.f_code.co_names), None):
+        if caller := next(
+            (frame for frame in callers() if _TORCHTITAN_COPY_STEP in frame.f_code.co_names), None
+        ):
             module.root.has_own_copy_step = True
             _watch_torchtitans_copy_step(caller.f_globals, key)
         else:
@@ -62,7 +68,9 @@ def read_recent(reason: str) -> None:
 
 
 def read_all() -> None:
-    """For the end of a recording or of repair, and for a question to a capture that is still recording."""
+    """For the end of a recording or of repair, and for a question to a capture that is still
+    recording.
+    """
     _recent.update(dict.fromkeys(list(followed.modules)))
     call_guarded(_WHERE, read_recent, "final")
 
@@ -75,7 +83,9 @@ def forget_all() -> None:
 
 
 def backend_returned() -> None:
-    """A compile's joint graph has been partitioned by now, so nothing that is done to it matters any more."""
+    """A compile's joint graph has been partitioned by now, so nothing that is done to it matters
+    any more.
+    """
     compile_id = dispatcher.with_compile_id({}).get("compile_id")
     for key, module in list(followed.modules.items()):
         if module.root.purpose == "joint" and module.root.fields.get("compile_id") == compile_id:
@@ -106,7 +116,10 @@ def _recompiled(call: tuple[Any, ...], result: object) -> None:
 
 
 def _watch_first_call(own_class: type, key: Key) -> None:
-    """Each GraphModule has a class of its own. The wrapper takes itself off, so later calls run none of our code."""
+    """Each GraphModule has a class of its own.
+
+    The wrapper takes itself off, so later calls run none of our code.
+    """
     original = vars(own_class)["_wrapped_call"]
     if isinstance(original, staticmethod):
         return  # it is watched already
@@ -122,7 +135,9 @@ def _watch_first_call(own_class: type, key: Key) -> None:
 
 
 def _watch_torchtitans_copy_step(names: dict[str, Any], key: Key) -> None:
-    """Repair must come after that step, which writes over labels, and before the passes that follow it at once."""
+    """Repair must come after that step, which writes over labels, and before the passes that follow
+    it at once.
+    """
     original = names.get(_TORCHTITAN_COPY_STEP)
     if original is None:
         return
@@ -146,7 +161,8 @@ def _compile_starts(*args: object, **kwargs: object) -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=forget_all)  # the child's log has nothing about its parent's graphs
+    # The child's log has nothing about its parent's graphs.
+    os.register_at_fork(after_in_child=forget_all)
 
 _COMPILE_FX = "torch._inductor.compile_fx"
 PATCHES = (
@@ -155,5 +171,7 @@ PATCHES = (
     Patch(_COMPILE_FX, "_recursive_pre_grad_passes", _handed_to_inductor),
     Patch(_COMPILE_FX, "_recursive_joint_graph_passes", _handed_to_inductor),
     Patch(_COMPILE_FX, "fx_codegen_and_compile", _handed_to_inductor),
-    Patch("torch.fx.passes.regional_inductor", "_create_inductor_marked_regions", _handed_to_inductor),
+    Patch(
+        "torch.fx.passes.regional_inductor", "_create_inductor_marked_regions", _handed_to_inductor
+    ),
 )

@@ -56,7 +56,10 @@ PATCHES = PatchSet((
 def _warn_if_silenced(logger: Any) -> None:
     if logger.disabled or logging.root.manager.disable >= logging.DEBUG:
         how = "dictConfig or fileConfig" if logger.disabled else "logging.disable"
-        warn(f"the job has turned off {TORCH_PREFIX}{logger.artifact_name}, as {how} does, so events may be missing")
+        warn(
+            f"the job has turned off {TORCH_PREFIX}{logger.artifact_name}, as {how} does, so "
+            "events may be missing"
+        )
 
 
 def turn_on(names: set[str]) -> None:

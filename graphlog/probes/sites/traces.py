@@ -42,7 +42,8 @@ def _start(tracer: Any, *args: object, **kwargs: object) -> _Token:
         while_tracing.enter(trace)
         if not dispatch.functionalization_is_on():
             without_functionalization.enter(trace)
-    except BaseException as error:  # such as Ctrl-C, after which later traces must not count as nested in this one
+    # Such as Ctrl-C, after which later traces must not count as nested in this one.
+    except BaseException as error:
         _end(token, error)
         raise
     return token
@@ -59,12 +60,16 @@ def _end(token: _Token, error: BaseException | None) -> None:
         raise
     if graph.parent:
         assign_pending_owners(trace)
-    graphs.finish(graph, error, trace.tracer.root if graph.purpose == "make_fx" and not error else None)
+    graphs.finish(
+        graph, error, trace.tracer.root if graph.purpose == "make_fx" and not error else None
+    )
     if graph.purpose == "inference" and state.is_repairing and not error:
         repair_inference(trace.tracer.graph, trace.tracer.root)
     if graph.purpose in ("make_fx", "export") and not error:
         held = graphs.with_subgraphs(trace.tracer.root) if graph.purpose == "make_fx" else ()
-        rereads.follow_trace([("", trace.tracer.graph), *(each for each in held if each[0])], graph.purpose)
+        rereads.follow_trace(
+            [("", trace.tracer.graph), *(each for each in held if each[0])], graph.purpose
+        )
 
 
 def _undo_start(trace: TraceState) -> None:
@@ -79,7 +84,9 @@ def _undo_start(trace: TraceState) -> None:
         leaks.outermost_trace_ends(trace)
 
 
-def _backend_starts(output_graph: object, graph_module: Any, *args: object, **kwargs: object) -> object:
+def _backend_starts(
+    output_graph: object, graph_module: Any, *args: object, **kwargs: object
+) -> object:
     dynamo_graph.read_again(graph_module)
     while_compiling.enter(token := object())  # AOTAutograd runs the graph once before it traces it
     return token
@@ -91,13 +98,22 @@ def _backend_ends(token: object, error: BaseException | None) -> None:
 
 
 def _without_our_frames(frames: traceback.StackSummary, call: object) -> traceback.StackSummary:
-    """A tracer that records stack traces would otherwise put our wrappers into `node.stack_trace`."""
-    return traceback.StackSummary.from_list([frame for frame in frames if not frame.filename.startswith(OWN_DIR)])
+    """A tracer that records stack traces would otherwise put our wrappers into
+    `node.stack_trace`.
+    """
+    return traceback.StackSummary.from_list(
+        [frame for frame in frames if not frame.filename.startswith(OWN_DIR)]
+    )
 
 
 PATCHES = (
     Patch("torch.fx._symbolic_trace", "Tracer.trace", _start, finish=_end),
     Patch("torch.fx.proxy", "TracerBase._filter_traceback_frames", adjust=_without_our_frames),
-    Patch("torch._dynamo.output_graph", "OutputGraph.call_user_compiler", _backend_starts, finish=_backend_ends),
+    Patch(
+        "torch._dynamo.output_graph",
+        "OutputGraph.call_user_compiler",
+        _backend_starts,
+        finish=_backend_ends,
+    ),
     *rereads.PATCHES,
 )

@@ -1,7 +1,8 @@
 """Tells whether Dynamo gave up on a frame, which then runs eagerly, and for what reason.
 
-Dynamo swallows the error in `ConvertFrame.__call__`. That function cannot be wrapped, because Dynamo looks through it
-on the stack for `disable(recursive=False)`. So the same conditions are tested here.
+Dynamo swallows the error in `ConvertFrame.__call__`. That function cannot be wrapped, because
+Dynamo looks through it on the stack for `disable(recursive=False)`. So the same conditions are
+tested here.
 """
 
 from __future__ import annotations
@@ -12,7 +13,8 @@ from typing import Any
 
 from graphlog.format.sanitize import sanitize_text
 
-# Before Python 3.12 these have frames of their own. One that traced nothing is a part of the function around it.
+# Before Python 3.12 these have frames of their own. One that traced nothing is a part of the
+# function around it.
 COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
 _ALWAYS_SWALLOWED = {"Unsupported", "UserError"}
 _NEVER_SWALLOWED = {"ResumePrologueTracingError", "UncapturedHigherOrderOpError", "PrecompileError"}
@@ -32,7 +34,10 @@ def is_skipped_work(error: BaseException) -> bool:
 
 
 def is_break_in_own_frame(error: BaseException, translator: Any) -> bool:
-    """Whether `error` is a graph break that this compile steps over. An inlined function gets a compile of its own."""
+    """Whether `error` is a graph break that this compile steps over.
+
+    An inlined function gets a compile of its own.
+    """
     is_own = translator.parent is None or sys.modules["torch._dynamo.config"].nested_graph_breaks
     return bool(is_own and _class_names(error) & _ALWAYS_SWALLOWED)
 
@@ -40,9 +45,15 @@ def is_break_in_own_frame(error: BaseException, translator: Any) -> bool:
 def is_swallowed(error: BaseException, fullgraph: bool, convert_frame_box: Any) -> bool:
     """Whether Dynamo will run the frame eagerly, instead of raising `error` to the user."""
     names = _class_names(error)
-    if fullgraph or getattr(convert_frame_box, "error_on_graph_break", False) or names & _NEVER_SWALLOWED:
+    if (
+        fullgraph
+        or getattr(convert_frame_box, "error_on_graph_break", False)
+        or names & _NEVER_SWALLOWED
+    ):
         return False
-    suppresses_errors = isinstance(error, Exception) and sys.modules["torch._dynamo.config"].suppress_errors
+    suppresses_errors = (
+        isinstance(error, Exception) and sys.modules["torch._dynamo.config"].suppress_errors
+    )
     return bool(names & _ALWAYS_SWALLOWED or suppresses_errors)
 
 

@@ -1,4 +1,6 @@
-"""Remembers each node of a traced graph as it was last read, so that later changes can be found, whoever made them."""
+"""Remembers each node of a traced graph as it was last read, so that later changes can be found,
+whoever made them.
+"""
 
 from __future__ import annotations
 
@@ -14,20 +16,28 @@ from graphlog.probes.tracing.state import GraphState
 
 
 class NodeRecord(NamedTuple):
-    """It holds the node's `meta` but not the node, so the graph can be freed, and can still be read when it is."""
+    """It holds the node's `meta` but not the node, so the graph can be freed, and can still be read
+    when it is.
+    """
 
     name: str
     op: str
     target: str
     meta: dict[str, Any]
     inputs: list[weakref.ref[Any]]
-    custom: Any  # a copy, since labels are changed in place. This and the rest are as they were when it was read.
+    # A copy, since labels are changed in place. This and the rest are as they were when it was
+    # read.
+    custom: Any
     stack_trace: Any
     module_stack: Any
 
     @property
     def meta_as_read(self) -> dict[str, Any]:
-        return {"custom": self.custom, "stack_trace": self.stack_trace, "nn_module_stack": self.module_stack}
+        return {
+            "custom": self.custom,
+            "stack_trace": self.stack_trace,
+            "nn_module_stack": self.module_stack,
+        }
 
 
 Records = dict[weakref.ref[Any], NodeRecord]
@@ -51,7 +61,11 @@ def _record(name: str, op: str, target: str, meta: dict[str, Any], inputs: list[
 
 def _is_unchanged(old: NodeRecord, new: NodeRecord) -> bool:
     has_same_place = old.stack_trace is new.stack_trace and old.module_stack is new.module_stack
-    return has_same_place and (old.name, old.target) == (new.name, new.target) and same(old.custom, new.custom)
+    return (
+        has_same_place
+        and (old.name, old.target) == (new.name, new.target)
+        and same(old.custom, new.custom)
+    )
 
 
 class FollowedGraph:
@@ -68,7 +82,13 @@ class FollowedGraph:
             return {key: _record(*old[:5]) for key, old in self.records.items()}
         ref = weakref.ref
         return {
-            ref(node): _record(node.name, node.op, target_name(node.target), node.meta, [*map(ref, node._input_nodes)])
+            ref(node): _record(
+                node.name,
+                node.op,
+                target_name(node.target),
+                node.meta,
+                [*map(ref, node._input_nodes)],
+            )
             for node in fx_graph.nodes
         }
 
@@ -82,14 +102,18 @@ def _differences(before: Records, now: Records) -> Iterator[Difference]:
     for key, new in now.items():
         old = before.get(key)
         if old is None or old.inputs != new.inputs:
-            yield Difference(old, new, [now[each].name for each in new.inputs if each in now], replaced.get(key))
+            yield Difference(
+                old, new, [now[each].name for each in new.inputs if each in now], replaced.get(key)
+            )
         elif not _is_unchanged(old, new):
             yield Difference(old, new)
     yield from (Difference(old, None) for key, old in before.items() if key not in now)
 
 
 def _replacements(before: Records, now: Records) -> Records:
-    """A new node has replaced one that is gone if some node now reads the one where it used to read the other."""
+    """A new node has replaced one that is gone if some node now reads the one where it used to read
+    the other.
+    """
     found = {}
     for key, new in now.items() if before.keys() != now.keys() else ():
         if (old := before.get(key)) and len(old.inputs) == len(new.inputs):
@@ -111,9 +135,15 @@ class FollowedModule:
         return self.parts[0].state
 
     def live_graphs(self) -> list[tuple[str, Any]]:
-        return [(part.path, fx_graph) for part in self.parts if (fx_graph := part.fx_graph()) is not None]
+        return [
+            (part.path, fx_graph)
+            for part in self.parts
+            if (fx_graph := part.fx_graph()) is not None
+        ]
 
 
-# The references have no callbacks, because Python would swallow a KeyboardInterrupt that arrived during one.
+# The references have no callbacks, because Python would swallow a KeyboardInterrupt that arrived
+# during one.
 Key = weakref.ref[Any]
-modules: dict[Key, FollowedModule] = {}  # by the graph, until it can no longer change and has been read once more
+# By the graph, until it can no longer change and has been read once more.
+modules: dict[Key, FollowedModule] = {}

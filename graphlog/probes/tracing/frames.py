@@ -18,7 +18,8 @@ from graphlog.probes import torch_api
 from graphlog.probes.tracing.places import NOT_USERS_FILES, OWN_DIR
 
 _ASSIGNED = re.compile(r"\s*(\w+)\s*[:=]")
-_nodes_by_name: weakref.WeakKeyDictionary[Any, Mapping[str, Any]] = weakref.WeakKeyDictionary()  # a cache, by graph
+# A cache, by graph.
+_nodes_by_name: weakref.WeakKeyDictionary[Any, Mapping[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def callers() -> Iterator[FrameType]:
@@ -30,12 +31,18 @@ def callers() -> Iterator[FrameType]:
 
 
 def calling_code() -> CodeType:
-    """The innermost function outside graphlog. In a hook, it is the one that called the patched function."""
-    return next(frame.f_code for frame in callers() if not frame.f_code.co_filename.startswith(OWN_DIR))
+    """The innermost function outside graphlog.
+
+    In a hook, it is the one that called the patched function.
+    """
+    return next(
+        frame.f_code for frame in callers() if not frame.f_code.co_filename.startswith(OWN_DIR)
+    )
 
 
 def running_code(boundary: str) -> Any:
-    """The user's line that is running, as a Place; or the node behind a line of FX-generated code; or None.
+    """The user's line that is running, as a Place; or the node behind a line of FX-generated code;
+    or None.
 
     The search goes no further out than PyTorch's function named `boundary`.
     """
@@ -57,11 +64,15 @@ def running_code(boundary: str) -> Any:
 
 def _generated_node(frame: FrameType) -> Any:
     """FX writes one statement for each node, and names the variable after the node."""
-    assigned = _ASSIGNED.match(linecache.getline(frame.f_code.co_filename, frame.f_lineno, frame.f_globals))
+    assigned = _ASSIGNED.match(
+        linecache.getline(frame.f_code.co_filename, frame.f_lineno, frame.f_globals)
+    )
     graph = getattr(frame.f_locals.get("self"), "graph", None)
     if not assigned or not isinstance(graph, torch.fx.Graph):
         return None
     nodes = _nodes_by_name.get(graph)
     if nodes is None or assigned[1] not in nodes:
-        nodes = _nodes_by_name[graph] = weakref.WeakValueDictionary({node.name: node for node in graph.nodes})
+        nodes = _nodes_by_name[graph] = weakref.WeakValueDictionary(
+            {node.name: node for node in graph.nodes}
+        )
     return nodes.get(assigned[1])

@@ -1,4 +1,7 @@
-"""Names the function that Dynamo compiles. A decorator's wrapper is named after the function that it wraps."""
+"""Names the function that Dynamo compiles.
+
+A decorator's wrapper is named after the function that it wraps.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +19,20 @@ from graphlog.probes.tracing.module_names import attributes, is_module
 
 _MAX_DECORATORS = 50
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(.+?)(?:_at_\d+)+")
-_INLINE_WRAPPER = TORCH_DIR + "_dynamo/external_utils.py"  # its frame stands in for a module or function of PyTorch
+# Its frame stands in for a module or function of PyTorch.
+_INLINE_WRAPPER = TORCH_DIR + "_dynamo/external_utils.py"
 
 
 class CompiledFrame:
-    def __init__(self, code: CodeType, frame_globals: dict[str, Any], frame_locals: Any, closure: Any) -> None:
-        self._code, self._globals, self._locals, self._closure = code, frame_globals, frame_locals, closure or ()
+    def __init__(
+        self, code: CodeType, frame_globals: dict[str, Any], frame_locals: Any, closure: Any
+    ) -> None:
+        self._code, self._globals, self._locals, self._closure = (
+            code,
+            frame_globals,
+            frame_locals,
+            closure or (),
+        )
 
     def module(self) -> Any:
         """The nn.Module whose method this is, or None."""
@@ -39,14 +50,25 @@ class CompiledFrame:
     def fields(self, module: Any) -> Event:
         """`module` is the innermost one that is being called, or None."""
         code = self._code
-        name, python_module = getattr(code, "co_qualname", code.co_name), self._globals.get("__name__")
+        name, python_module = (
+            getattr(code, "co_qualname", code.co_name),
+            self._globals.get("__name__"),
+        )
         if module is not None and (method := self._method_of(module)):
             holder, attribute, function = method
-            if function.__code__ is not code or "." not in name:  # before Python 3.11, code has no qualified name
+            # Before Python 3.11, code has no qualified name.
+            if function.__code__ is not code or "." not in name:
                 kind = holder if function.__code__ is code else type(module)
-                name, python_module, code = f"{kind.__qualname__}.{attribute}", kind.__module__, function.__code__
+                name, python_module, code = (
+                    f"{kind.__qualname__}.{attribute}",
+                    kind.__module__,
+                    function.__code__,
+                )
         elif module is not None and self._resumes_a_decorator_of(module):
-            name, python_module = f"{type(module).__qualname__}.{code.co_name}", type(module).__module__
+            name, python_module = (
+                f"{type(module).__qualname__}.{code.co_name}",
+                type(module).__module__,
+            )
         elif wrapped := self._decorated_function():
             name, python_module, code = wrapped.__qualname__, wrapped.__module__, wrapped.__code__
         fields: Event = {"function": sanitize_text(name)}
@@ -55,12 +77,19 @@ class CompiledFrame:
         return fields | {"file": sanitize_text(code.co_filename), "line": code.co_firstlineno}
 
     def _is_among(self, functions: list[FunctionType]) -> bool:
-        """One decorator gives all its wrappers the same code, so only their closures tell them apart."""
+        """One decorator gives all its wrappers the same code, so only their closures tell them
+        apart.
+        """
         cells = [id(cell) for cell in self._closure]
-        return any(f.__code__ is self._code and [id(c) for c in f.__closure__ or ()] == cells for f in functions)
+        return any(
+            f.__code__ is self._code and [id(c) for c in f.__closure__ or ()] == cells
+            for f in functions
+        )
 
     def _method_of(self, module: Any) -> tuple[type, str, FunctionType] | None:
-        """The class and the name of the method that this frame runs, and that method without its decorators."""
+        """The class and the name of the method that this frame runs, and that method without its
+        decorators.
+        """
         stands_in = self._code.co_filename == _INLINE_WRAPPER
         for holder, name, functions in _methods(module):
             if name == "forward" if stands_in else self._is_among(functions):
@@ -70,8 +99,16 @@ class CompiledFrame:
     def _resumes_a_decorator_of(self, module: Any) -> bool:
         if not (resumed := _RESUMED.fullmatch(self._code.co_name)):
             return False
-        wrappers = [f.__code__ for _, name, functions in _methods(module) if name == "forward" for f in functions[:-1]]
-        return any((code.co_filename, code.co_name) == (self._code.co_filename, resumed[1]) for code in wrappers)
+        wrappers = [
+            f.__code__
+            for _, name, functions in _methods(module)
+            if name == "forward"
+            for f in functions[:-1]
+        ]
+        return any(
+            (code.co_filename, code.co_name) == (self._code.co_filename, resumed[1])
+            for code in wrappers
+        )
 
     def _decorated_function(self) -> FunctionType | None:
         """A function in the closure whose own name now leads to this frame."""
@@ -84,7 +121,8 @@ class CompiledFrame:
 
 
 def _methods(module: Any) -> Iterator[tuple[type, str, list[FunctionType]]]:
-    if functions := _layers(attributes(module).get("forward")):  # libraries replace it on the instance
+    # Libraries replace it on the instance.
+    if functions := _layers(attributes(module).get("forward")):
         yield type(module), "forward", functions
     for holder in type(module).__mro__:
         for name, value in vars(holder).items():

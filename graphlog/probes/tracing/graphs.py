@@ -26,14 +26,19 @@ def new_state(purpose: str, parent: GraphState | None = None) -> GraphState:
     graph_id, thread = f"{purpose}-{next(state.graph_numbers)}", threading.get_ident()
     fields = dispatcher.with_compile_id({"graph": graph_id, "purpose": purpose})
     span = spans.Span(spans.current.span)
-    if parent and parent.thread != thread:  # the autograd engine's thread knows of no compile and no span
+    # The autograd engine's thread knows of no compile and no span.
+    if parent and parent.thread != thread:
         fields, span.parent = parent.fields | fields, parent.span
     state.threads.add(thread)
-    return GraphState(graph_id, purpose, parent, fields, span, thread, parent.quoted_lines if parent else set())
+    return GraphState(
+        graph_id, purpose, parent, fields, span, thread, parent.quoted_lines if parent else set()
+    )
 
 
 def register(fx_graph: Any, graph: GraphState) -> GraphState:
-    graph.references.append(weakref.ref(fx_graph, functools.partial(state.graphs.pop, id(fx_graph))))
+    graph.references.append(
+        weakref.ref(fx_graph, functools.partial(state.graphs.pop, id(fx_graph)))
+    )
     state.graphs[id(fx_graph)] = graph
     return graph
 
@@ -48,7 +53,10 @@ def of_graph(fx_graph: Any) -> GraphState:
 
 
 def of_tracer(tracer: Any) -> GraphState:
-    """The graph that `tracer` is building. Tracers that never call Tracer.trace are first noticed here."""
+    """The graph that `tracer` is building.
+
+    Tracers that never call Tracer.trace are first noticed here.
+    """
     if graph := state.graphs.get(id(tracer.graph)):
         return graph
     traces = state.thread.traces
@@ -56,12 +64,18 @@ def of_tracer(tracer: Any) -> GraphState:
         graph = traces[-1].graph
     elif type(tracer).__name__ == torch_api.DYNAMO_TRACER:
         attach_to_unnoticed_imports()
-        graph = new_state("dynamo_subgraph", known(tracer.parent.graph)) if tracer.parent else new_state("dynamo")
+        graph = (
+            new_state("dynamo_subgraph", known(tracer.parent.graph))
+            if tracer.parent
+            else new_state("dynamo")
+        )
         graph.logged = {}
         start(graph)
         if state.thread.dynamo_graphs:
             state.thread.dynamo_graphs[-1].append(graph)
-    elif any(frame.f_code.co_name == torch_api.COMPILED_AUTOGRAD_FRAME for frame in islice(callers(), 10)):
+    elif any(
+        frame.f_code.co_name == torch_api.COMPILED_AUTOGRAD_FRAME for frame in islice(callers(), 10)
+    ):
         start(graph := new_state("compiled_autograd"))
     elif torch.fx.traceback.has_preserved_node_meta() and is_pattern(purpose_of(tracer, None)):
         graph = new_state("pattern")
@@ -81,7 +95,9 @@ def purpose_of(tracer: Any, parent: GraphState | None) -> str:
             purpose = purpose or torch_api.PURPOSE_BY_CALLER.get(code.co_name)
             if asking_file and torch_api.is_tracer_trace(code):
                 break  # the rest of the stack belongs to the parent
-        if asking_file is None and not code.co_filename.startswith((*torch_api.TRACER_FILES, OWN_DIR)):
+        if asking_file is None and not code.co_filename.startswith(
+            (*torch_api.TRACER_FILES, OWN_DIR)
+        ):
             asking_file = code.co_filename
     if parent and is_pattern(parent.purpose):
         return "pattern"
@@ -89,7 +105,11 @@ def purpose_of(tracer: Any, parent: GraphState | None) -> str:
         return purpose
     if asking_file is None or asking_file.startswith(torch_api.TORCH_DIR):
         return "subgraph" if parent else "internal"
-    return "make_fx" if isinstance(tracer, torch.fx.experimental.proxy_tensor.PythonKeyTracer) else "symbolic_trace"
+    return (
+        "make_fx"
+        if isinstance(tracer, torch.fx.experimental.proxy_tensor.PythonKeyTracer)
+        else "symbolic_trace"
+    )
 
 
 def start(graph: GraphState) -> None:
@@ -105,14 +125,22 @@ def finish(graph: GraphState, error: BaseException | None = None, root: Any = No
     if not graph.is_open:
         return
     graph.is_open = False
-    event = graph.fields | {"event": "graph.finished", "node_count": graph.node_count} | error_fields(error)
-    if root is not None and (subgraphs := {path: of_graph(each).id for path, each in with_subgraphs(root) if path}):
+    event = (
+        graph.fields
+        | {"event": "graph.finished", "node_count": graph.node_count}
+        | error_fields(error)
+    )
+    if root is not None and (
+        subgraphs := {path: of_graph(each).id for path, each in with_subgraphs(root) if path}
+    ):
         event["subgraphs"] = subgraphs
     dispatcher.finish(event, graph.span)
 
 
 def quote_line(graph: GraphState, place: Located) -> None:
-    """Logs the text of a source line when it is first named, so that the log can be read on another machine."""
+    """Logs the text of a source line when it is first named, so that the log can be read on another
+    machine.
+    """
     if "line" in place and (line := (place["file"], place["line"])) not in graph.quoted_lines:
         graph.quoted_lines.add(line)
         if seen := source_seen(*line):

@@ -1,8 +1,9 @@
 """Finds the path that a module has in the user's model.
 
-Dynamo records how the frame that it compiles reaches a module, such as `L['self'].mlp`. That is the path in the model
-only if the frame is the model's own forward. Here the model is the outermost module that is being called. Modules are
-read only through their `__dict__`, so none of the user's code runs.
+Dynamo records how the frame that it compiles reaches a module, such as `L['self'].mlp`. That is the
+path in the model only if the frame is the model's own forward. Here the model is the outermost
+module that is being called. Modules are read only through their `__dict__`, so none of the user's
+code runs.
 """
 
 from __future__ import annotations
@@ -22,15 +23,18 @@ from graphlog.probes.tracing.frames import callers
 _MAX_LISTED = 1000
 _CALL_FRAME = torch.nn.Module._wrapped_call_impl.__code__
 _COMPILE_WRAPPER = "_orig_mod"
-# The wrappers that PyTorch puts around a whole model, each with the name under which it holds the model.
+# The wrappers that PyTorch puts around a whole model, each with the name under which it holds the
+# model.
 _WRAPPERS = {
     "OptimizedModule": _COMPILE_WRAPPER,
     "DistributedDataParallel": "module",
     "DataParallel": "module",
     "FullyShardedDataParallel": "_fsdp_wrapped_module",
 }
-# By id, each model that a compiled function reached through a variable, with that name and that function. After a
-# graph break the model's forward is compiled by itself, and its paths must still begin with the same name.
+# By id, each model that a compiled function reached through a variable, with that name and that
+# function. After a graph break the model's forward is compiled by itself, and its paths must still
+# begin with the
+# same name.
 _variables: dict[int, tuple[weakref.ref[Any], str, tuple[str, str]]] = {}
 
 
@@ -54,7 +58,9 @@ def _unwrapped(module: Any) -> Any:
 
 def modules_being_called() -> list[Any]:
     """The outermost comes first."""
-    return [_unwrapped(frame.f_locals["self"]) for frame in callers() if frame.f_code is _CALL_FRAME][::-1]
+    return [
+        _unwrapped(frame.f_locals["self"]) for frame in callers() if frame.f_code is _CALL_FRAME
+    ][::-1]
 
 
 def _join(prefix: str, name: str) -> str:
@@ -62,20 +68,30 @@ def _join(prefix: str, name: str) -> str:
 
 
 def _shapes(module: object, depth: int = 4) -> Iterator[tuple[str, object]]:
-    """Tells apart modules of one class whose parameters differ. A tensor subclass may run code, so it is not asked."""
+    """Tells apart modules of one class whose parameters differ.
+
+    A tensor subclass may run code, so it is not asked.
+    """
     for name, parameter in (attributes(module).get("_parameters") or {}).items():
         yield name, parameter.shape if type(parameter) is torch.nn.Parameter else type(parameter)
     for name, child in _children(module).items():
-        yield name, (type(child), [*_shapes(child, depth - 1)] if depth and child is not None else None)
+        yield (
+            name,
+            (type(child), [*_shapes(child, depth - 1)] if depth and child is not None else None),
+        )
 
 
 class ModuleNames:
-    """The paths of the modules that one compile can reach. It holds them, so it must end with the compile."""
+    """The paths of the modules that one compile can reach.
+
+    It holds them, so it must end with the compile.
+    """
 
     def __init__(self, code: CodeType, called: list[Any]) -> None:
         self._function = (code.co_filename, code.co_name)
         self._called = called
-        self._paths: dict[int, tuple[Any, str]] = {}  # by id; a module that is registered twice has its first path
+        # By id; a module that is registered twice has its first path.
+        self._paths: dict[int, tuple[Any, str]] = {}
         self._compiled_alone: set[int] = set()
         for module in called:
             if id(module) not in self._paths:
@@ -92,7 +108,9 @@ class ModuleNames:
                 self._add(child, path if name == _COMPILE_WRAPPER else _join(path, name))
 
     def note_call(self, key: str, recorded: str, module: Any, has_caller: bool) -> None:
-        """Dynamo is about to put `module` into `nn_module_stack` under `key`, with the path `recorded`."""
+        """Dynamo is about to put `module` into `nn_module_stack` under `key`, with the path
+        `recorded`.
+        """
         reached_by = places.module_path(recorded)
         if id(module) not in self._paths:
             if has_caller and _is_used_as_a_function(module, recorded):
@@ -100,12 +118,15 @@ class ModuleNames:
             self._add(module, reached_by)
             _remember_variable(_unwrapped(module), reached_by, self._function)
         path = self._paths[id(module)][1]
-        if self._called and _follow(self._called[-1], reached_by) is module:  # it may be registered under two names
+        # It may be registered under two names.
+        if self._called and _follow(self._called[-1], reached_by) is module:
             path = _join(self._paths[id(self._called[-1])][1], reached_by)
         places.set_path_in_model(key, reached_by, sanitize_text(path))
 
     def fields(self) -> Event:
-        """For `compile.started`: the module in which the frame runs, unless that is the whole model."""
+        """For `compile.started`: the module in which the frame runs, unless that is the whole
+        model.
+        """
         if not self._called or not (path := self._paths[id(self._called[-1])][1]):
             return {}
         module = self._called[-1]
@@ -117,18 +138,33 @@ class ModuleNames:
         return fields
 
     def _paths_of_like(self, module: Any) -> Iterator[str]:
-        """Dynamo keeps compiled code with the function, and its guards test a module's class and not its identity."""
+        """Dynamo keeps compiled code with the function, and its guards test a module's class and
+        not its identity.
+        """
         shapes = list(_shapes(module))
-        block = next((each for each in self._called[::-1] if id(each) in self._compiled_alone), None)
-        blocks = tuple(f"{self._paths[each][1]}." for each in self._compiled_alone) if block is not None else ""
+        block = next(
+            (each for each in self._called[::-1] if id(each) in self._compiled_alone), None
+        )
+        blocks = (
+            tuple(f"{self._paths[each][1]}." for each in self._compiled_alone)
+            if block is not None
+            else ""
+        )
         for other, path in self._paths.values():
-            is_like = type(other) is type(module) and other is not module and list(_shapes(other)) == shapes
+            is_like = (
+                type(other) is type(module)
+                and other is not module
+                and list(_shapes(other)) == shapes
+            )
             if is_like and f"{path}.".startswith(blocks):
                 yield path
 
 
 def _is_used_as_a_function(module: Any, recorded: str) -> bool:
-    """A global or a closure's module without parameters or children. Transformers wraps some functions in one."""
+    """A global or a closure's module without parameters or children.
+
+    Transformers wraps some functions in one.
+    """
     return (recorded.startswith("G[") or ".__closure__" in recorded) and not (
         _children(module) or attributes(module).get("_parameters")
     )
@@ -150,5 +186,7 @@ def _variable_name(model: Any) -> str:
     """What the compiled function that is calling `model` named it, if there is such a function."""
     if not (known := _variables.get(id(model))):
         return ""
-    is_calling = any((frame.f_code.co_filename, frame.f_code.co_name) == known[2] for frame in callers())
+    is_calling = any(
+        (frame.f_code.co_filename, frame.f_code.co_name) == known[2] for frame in callers()
+    )
     return known[1] if is_calling else ""

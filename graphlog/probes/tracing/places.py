@@ -1,4 +1,6 @@
-"""Turns a node's metadata into the fields of an event: its target, module, source line and labels."""
+"""Turns a node's metadata into the fields of an event: its target, module, source line
+and labels.
+"""
 
 from __future__ import annotations
 
@@ -27,16 +29,21 @@ _GETATTR = re.compile(r"getattr\(([^()]*), '([^']*)'\)")
 _IMPORT = re.compile(r"\b__import_(\w+)")  # Dynamo's name for a Python module
 _NO_NAME = re.compile(r"\.__closure__\.\d+\.cell_contents|(?:^|\.)_orig_mod\b")
 _MAX_PATHS = 100_000
-# Dynamo's key for a module is its id, so one recorded path can stand for different modules in different compiles.
+# Dynamo's key for a module is its id, so one recorded path can stand for different modules in
+# different compiles.
 _paths_in_model: dict[tuple[str, str], str | None] = {}
 _OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
-# A cache by id, which holds each target so that its id stays its own. A user's function must not be kept alive so.
+# A cache by id, which holds each target so that its id stays its own. A user's function must not be
+# kept alive so.
 _builtin_names: dict[int, tuple[str, object]] = {}
 
 
 @lru_cache(maxsize=4096)
 def line_in(stack_trace: str | None) -> Place:
-    """The innermost frame outside PyTorch or, if there is none, the innermost frame. Do not change the result."""
+    """The innermost frame outside PyTorch or, if there is none, the innermost frame.
+
+    Do not change the result.
+    """
     text = stack_trace or ""
     chosen, end = None, len(text)
     while (end := text.rfind('File "', 0, end)) >= 0:
@@ -63,14 +70,16 @@ def _module_fields(key: object, entry: Any) -> Place | None:
     recorded, kind = entry if type(entry) is tuple else ("", entry)
     name = kind.__name__ if isinstance(kind, type) else str(kind).rpartition(".")[2]
     reached_by = module_path(recorded)
-    path = _paths_in_model.get((str(key).partition("@")[0], reached_by), reached_by)  # @ numbers further calls
+    # @ numbers further calls.
+    path = _paths_in_model.get((str(key).partition("@")[0], reached_by), reached_by)
     if path is None:
         return None
     return {"module": path, "module_class": name} if path else {"module_class": name}
 
 
 def set_path_in_model(key: str, reached_by: str, path: str | None) -> None:
-    """From now on, the entry `key` of a module stack whose `module_path` is `reached_by` stands for `path`.
+    """From now on, the entry `key` of a module stack whose `module_path` is `reached_by` stands for
+    `path`.
 
     With None the entry is passed over, so that its nodes belong to the module that called it.
     """
@@ -83,7 +92,9 @@ def set_path_in_model(key: str, reached_by: str, path: str | None) -> None:
 
 @lru_cache(maxsize=4096)
 def module_path(recorded: str) -> str:
-    """Turns Dynamo's `L['self'].layers[0].mlp` into `layers.0.mlp`, which is what `named_modules` calls it."""
+    """Turns Dynamo's `L['self'].layers[0].mlp` into `layers.0.mlp`, which is what `named_modules`
+    calls it.
+    """
     path = recorded
     while "getattr(" in path and (shorter := _GETATTR.sub(r"\1.\2", path)) != path:
         path = shorter
@@ -125,7 +136,9 @@ def target_name(target: Any) -> str:
     if known := _builtin_names.get(id(target)):
         return known[0]
     name = _name_of(target)
-    if isinstance(target, _OPERATORS) or (type(target) is BuiltinFunctionType and target.__module__):
+    if isinstance(target, _OPERATORS) or (
+        type(target) is BuiltinFunctionType and target.__module__
+    ):
         _builtin_names[id(target)] = name, target
     return name
 

@@ -1,4 +1,7 @@
-"""What the probes remember between two calls. It is kept beside PyTorch's objects, and never stored in them."""
+"""What the probes remember between two calls.
+
+It is kept beside PyTorch's objects, and never stored in them.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,10 @@ from graphlog.recording.spans import Span
 
 @dataclass(eq=False, slots=True)
 class GraphState:
-    """One FX graph. It is dropped with the graph, so it must not refer to the graph once the trace has ended."""
+    """One FX graph.
+
+    It is dropped with the graph, so it must not refer to the graph once the trace has ended.
+    """
 
     id: str
     purpose: str
@@ -28,17 +34,25 @@ class GraphState:
     node_count: int = 0
     is_open: bool = False  # between `graph.started` and `graph.finished`
     trace: TraceState | None = None  # while Tracer.trace runs
-    unfinished_nodes: list[tuple[Any, list[str]]] | None = None  # while Dynamo is still adding their metadata
-    evidence: dict[str, Evidence] = field(default_factory=dict)  # by name, for the nodes made during a backward
-    # By name, the first node in the forward() of each autograd.Function, with that Function's owner.
+    # While Dynamo is still adding their metadata.
+    unfinished_nodes: list[tuple[Any, list[str]]] | None = None
+    # By name, for the nodes made during a backward.
+    evidence: dict[str, Evidence] = field(default_factory=dict)
+    # By name, the first node in the forward() of each autograd.Function, with that Function's
+    # owner.
     first_in_function: dict[str, Owner] = field(default_factory=dict)
-    forward_owners: dict[str, Owner] = field(default_factory=dict)  # by name, where the labels are not the owner's
-    # By name, the nodes within which annotate() ran: the labels that each had before, and the keys that were written.
+    # By name, where the labels are not the owner's.
+    forward_owners: dict[str, Owner] = field(default_factory=dict)
+    # By name, the nodes within which annotate() ran: the labels that each had before, and the keys
+    # that were written.
     annotated: dict[str, tuple[dict[Any, Any], set[Any]]] = field(default_factory=dict)
-    logged: dict[weakref.ref[Any], Event] | None = None  # each node's event, until Dynamo hands its graph over
-    has_own_copy_step: bool = False  # the code that asked for the trace copies labels to the backward itself
+    # Each node's event, until Dynamo hands its graph over.
+    logged: dict[weakref.ref[Any], Event] | None = None
+    # The code that asked for the trace copies labels to the backward itself.
+    has_own_copy_step: bool = False
     repairs: list[Event] = field(default_factory=list)  # those that `repair()` has yet to return
-    references: list[weakref.ref[Any]] = field(default_factory=list)  # their callbacks drop this state
+    # Their callbacks drop this state.
+    references: list[weakref.ref[Any]] = field(default_factory=list)
 
 
 class TraceState:
@@ -49,15 +63,22 @@ class TraceState:
         self.tracer = tracer
         self.timelines: Timelines = outer.timelines if outer else Timelines()
         self.timeline = self.timelines.of_this_thread()  # that of the thread which began the trace
-        self.first_numbers: dict[Timeline, int] = {timeline: timeline.end for timeline in self.timelines.all()}
+        self.first_numbers: dict[Timeline, int] = {
+            timeline: timeline.end for timeline in self.timelines.all()
+        }
         # Plain make_fx keeps no module stack, so we keep one, in the form of `nn_module_stack`.
         self.module_stack: dict[str, tuple[str, type]] = dict(outer.module_stack) if outer else {}
-        self.module_paths: dict[int, str] = outer.module_paths if outer else {}  # by the id of the module
+        # By the id of the module.
+        self.module_paths: dict[int, str] = outer.module_paths if outer else {}
         self.interpreted: InterpretedNode | None = None
-        self.previous_op: Owner | None = None  # in plain Python code, where no Interpreter marks the end of an op
-        self.generated_node: Any = None  # the node of another graph whose generated code made the latest node
-        self.applying: tuple[object, Owner] | None = None  # the code of a Function.forward that has traced nothing yet
-        self.checkpoints: list[Owner | None] = []  # the calls of checkpoint() that are being run again
+        # In plain Python code, where no Interpreter marks the end of an op.
+        self.previous_op: Owner | None = None
+        # The node of another graph whose generated code made the latest node.
+        self.generated_node: Any = None
+        # The code of a Function.forward that has traced nothing yet.
+        self.applying: tuple[object, Owner] | None = None
+        # The calls of checkpoint() that are being run again.
+        self.checkpoints: list[Owner | None] = []
         self.labels_around_backward: list[dict[Any, Any]] = []  # for each backward under way
         self.is_in_own_backward = False  # AOTAutograd has begun the joint graph's backward
         self.is_functional = False
@@ -70,11 +91,13 @@ class InterpretedNode:
     node: Any
     fields: Event  # `origin_graph` and `origin_node`
     outer: InterpretedNode | None
-    is_one_op: bool  # otherwise it may run the user's code, where a decorator can change the labels unnoticed
+    # Otherwise it may run the user's code, where a decorator can change the labels unnoticed.
+    is_one_op: bool
     evidence: Evidence | None  # if it is itself a backward node
     grad_fn: RunningGradFn | None  # the autograd node that was running when it began
     owner: Owner | None = None  # remembered while it is one op and the labels stay the same
-    leaked: dict[Any, Any] | None = None  # the labels that an earlier run left in it; see ownership/forward.py
+    # The labels that an earlier run left in it; see ownership/forward.py.
+    leaked: dict[Any, Any] | None = None
     previous_op: Owner | None = None  # as in TraceState, if it is more than one op
 
 
@@ -89,9 +112,11 @@ class RunningGradFn:
     is_leaf: bool
     reruns_forward: bool
     evidence: Evidence | None = None  # shared by its FX nodes that have no labels of their own
-    # For each tensor that it adds a gradient to, the owners of the code that made and that used that tensor.
+    # For each tensor that it adds a gradient to, the owners of the code that made and that used
+    # that tensor.
     shared: tuple[list[Owner | None], ...] = ()
-    is_done: bool = False  # from then until the next autograd node starts, the engine is adding up gradients
+    # From then until the next autograd node starts, the engine is adding up gradients.
+    is_done: bool = False
 
     def finish(self, grad_inputs: object, grad_outputs: object) -> None:
         """The autograd node's last post-hook."""
@@ -112,7 +137,8 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.traces: list[TraceState] = []  # the outermost comes first
         self.dynamo_graphs: list[list[GraphState]] = []  # for each compile under way
-        self.phases: list[tuple[str, Any]] = []  # the timers of PyTorch that are running, each with its open span
+        # The timers of PyTorch that are running, each with its open span.
+        self.phases: list[tuple[str, Any]] = []
         self.donors: dict[int, Any] | None = None  # by seq_nr: the table of the copy step under way
 
 
@@ -122,11 +148,14 @@ class ProbeState:
         self.graph_numbers = itertools.count()
         self.graphs: dict[int, GraphState] = {}  # by the id of the graph
         self.outermost_traces: list[TraceState] = []  # on all threads
-        self.grad_fns: dict[Any, RunningGradFn] = {}  # by autograd node, for the backwards under way
+        # By autograd node, for the backwards under way.
+        self.grad_fns: dict[Any, RunningGradFn] = {}
         self.annotate_blocks: list[AnnotateBlock] = []  # on all threads
         self.threads: set[int] = set()  # those that have traced or set a label
-        self.leaked_by: dict[str, str | None] = {}  # tracing state that was left set, with the graph that left it
-        self.compile_spans: dict[str, Span] = {}  # by compile id, since a backward is compiled after its compile ends
+        # Tracing state that was left set, with the graph that left it.
+        self.leaked_by: dict[str, str | None] = {}
+        # By compile id, since a backward is compiled after its compile ends.
+        self.compile_spans: dict[str, Span] = {}
         self.torch_artifacts: set[str] = set()  # the NAME of each `torch:NAME` that is on
         self.is_repairing = False
         self.repaired_compiles: weakref.WeakSet[Any] = weakref.WeakSet()  # their TracingContexts

@@ -1,8 +1,9 @@
 """Finds the owner of a stale view's gradient, which is the code that made the view.
 
-Once a view's base has been changed in place, autograd rebuilds the view's grad_fn inside whichever op next asks
-for it. It either replays the view ops on the base and throws the result away, or, for plain tensors, makes one
-AsStridedBackward node. Asking a view for its grad_fn would itself trigger that, so this only watches dispatches.
+Once a view's base has been changed in place, autograd rebuilds the view's grad_fn inside whichever
+op next asks for it. It either replays the view ops on the base and throws the result away, or, for
+plain tensors, makes one AsStridedBackward node. Asking a view for its grad_fn would itself trigger
+that, so this only watches dispatches.
 """
 
 from __future__ import annotations
@@ -25,21 +26,31 @@ class _ViewOp:
 
     path: tuple[Any, ...]  # the same for every chain of equal ops from the same base
     version: int | None = None  # the base's, when the view's grad_fn was last built
-    mutated_to: int | None = None  # the base's version after an op on the view itself, which rebuilds it at once
+    # The base's version after an op on the view itself, which rebuilds it at once.
+    mutated_to: int | None = None
     consumed = False
     children: tuple[_ViewOp, ...] = ()
     stale_equals: tuple[_ViewOp, ...] = ()  # the stale views of which this op may be a replay
-    rebuilds: _ViewOp | None = None  # the view of which it is a replay, known once an op has used that view
+    # The view of which it is a replay, known once an op has used that view.
+    rebuilds: _ViewOp | None = None
 
-    def __init__(self, parent: _ViewOp | None, outputs: list[ref[Any]], owner: Owner | None) -> None:
+    def __init__(
+        self, parent: _ViewOp | None, outputs: list[ref[Any]], owner: Owner | None
+    ) -> None:
         self.parent, self.outputs, self.owner = parent, outputs, owner
 
     def tensor(self) -> Any:
         return next((tensor for output in self.outputs if (tensor := output()) is not None), None)
 
     def is_used(self) -> bool:
-        """If a gradient flows through a view that nothing used, that view must be the replay of another."""
-        return self.consumed or self.tensor() is not None or any(child.is_used() for child in self.children)
+        """If a gradient flows through a view that nothing used, that view must be the replay of
+        another.
+        """
+        return (
+            self.consumed
+            or self.tensor() is not None
+            or any(child.is_used() for child in self.children)
+        )
 
     def is_held(self) -> bool:
         return self.tensor() is not None or any(child.is_held() for child in self.children)
@@ -85,8 +96,10 @@ class Views:
 
     def __init__(self) -> None:
         self.mutated = False
-        self._before_mutation: list[_ViewCall] = []  # most traces mutate nothing and never need these
-        self._by_reference: dict[int, _ViewOp] = {}  # by the id of the one weak reference that a tensor has
+        # Most traces mutate nothing and never need these.
+        self._before_mutation: list[_ViewCall] = []
+        # By the id of the one weak reference that a tensor has.
+        self._by_reference: dict[int, _ViewOp] = {}
         self._by_path: dict[tuple[Any, ...], list[_ViewOp]] = {}
         self._by_number: dict[int, _ViewOp] = {}
         self._as_strided: dict[int, _ViewOp] = {}
@@ -94,7 +107,9 @@ class Views:
         self._above_autograd = False
 
     def watch_from_above_autograd(self) -> None:
-        """We then see each op after autograd has handled it, so versions must be read at once, and not later."""
+        """We then see each op after autograd has handled it, so versions must be read at once, and
+        not later.
+        """
         self._above_autograd = self.mutated = True
 
     def _view_op_of(self, tensor: Any) -> _ViewOp | None:
@@ -115,12 +130,16 @@ class Views:
         if parent := self._view_op_of(viewed):
             self._find_rebuild([parent], next_number)
             if own_number in self._as_strided and own_number > self._last_number:
-                own_number -= 1  # an op makes its own node first, and then rebuilds that of its input
+                # An op makes its own node first, and then rebuilds that of its input.
+                own_number -= 1
         view = self._add(call)
         view.version = _version(viewed)
         others = self._by_path[view.path][:-1]
-        view.stale_equals = tuple(t for t in others if t.version != view.version and not t.rebuilds and t.is_held())
-        has_one_node = not self._above_autograd or "as_strided" in op.__name__  # above, most are composite
+        view.stale_equals = tuple(
+            t for t in others if t.version != view.version and not t.rebuilds and t.is_held()
+        )
+        # above, most are composite.
+        has_one_node = not self._above_autograd or "as_strided" in op.__name__
         if has_one_node and _makes_a_node([viewed]):
             self._by_number.setdefault(own_number, view)
         self._last_number = next_number
@@ -136,7 +155,10 @@ class Views:
         return view
 
     def saw_op(self, args: Any, *, mutates: bool) -> None:
-        """For an op that is no view. It need not be called before the first mutation, when no view is stale."""
+        """For an op that is no view.
+
+        It need not be called before the first mutation, when no view is stale.
+        """
         next_number = next_sequence_nr()
         if not self.mutated:
             self.mutated, self._last_number = True, next_number
@@ -145,19 +167,23 @@ class Views:
                 earlier.version = _version(earlier.tensor())
         if views := [view for tensor in _tensors(args) if (view := self._view_op_of(tensor))]:
             target = self._view_op_of(args[0]) if mutates and _makes_a_node(args) else None
-            # Above autograd, work out what the numbers and versions were when autograd passed the op on.
+            # Above autograd, work out what the numbers and versions were when autograd passed the
+            # op on.
             changed = _base(args[0]) if mutates and self._above_autograd else None
             next_number -= 2 if target and self._above_autograd else 0
             self._find_rebuild(views, next_number, changed)
             for view in views:
                 view.consumed = True
             if target:
-                self._as_strided[next_number + 1] = target  # CopySlices comes first, and the rebuild straight after
+                # CopySlices comes first, and the rebuild straight after.
+                self._as_strided[next_number + 1] = target
                 target.mutated_to = (_version(args[0], changed) or 0) + 1
         self._last_number = next_number
 
     def _find_rebuild(self, views: list[_ViewOp], next_number: int, changed: Any = None) -> None:
-        """Notes the autograd nodes that were just made in order to rebuild one of `views`, an op's inputs."""
+        """Notes the autograd nodes that were just made in order to rebuild one of `views`, an op's
+        inputs.
+        """
         not_replayed = []
         for view in dict.fromkeys(views):
             if (version := _version(view.tensor(), changed)) == view.version:
@@ -191,4 +217,8 @@ class Views:
             return view.rebuilds.owner
         # It was rebuilt for something other than an op, such as an output of the graph.
         first, *others = (equal.owner for equal in view.stale_equals)
-        return first if first and all(other and other.place == first.place for other in others) else None
+        return (
+            first
+            if first and all(other and other.place == first.place for other in others)
+            else None
+        )

@@ -1,1 +1,3 @@
-"""The HTML report: one file that holds the analysis as data, and the styles and scripts that show it."""
+"""The HTML report: one file that holds the analysis as data, and the styles and scripts that show
+it.
+"""

@@ -30,8 +30,13 @@ from graphlog.version import __version__
 _EVENTS_KEPT = 300_000  # a log up to this size is decoded once for both passes
 
 
-def gather(log: Log, blobs: Blobs, rank: int | None, max_nodes: int, trace: str | None) -> dict[str, Any]:
-    """The overview's data; each graph's goes to `blobs`. `rank` and `max_nodes` do not limit the findings."""
+def gather(
+    log: Log, blobs: Blobs, rank: int | None, max_nodes: int, trace: str | None
+) -> dict[str, Any]:
+    """The overview's data; each graph's goes to `blobs`.
+
+    `rank` and `max_nodes` do not limit the findings.
+    """
     run = summary.summarise(log)
     ranks = sorted(number for group in run["groups"] for number in group["ranks"])
     if rank is not None and rank not in ranks:
@@ -59,7 +64,9 @@ def gather(log: Log, blobs: Blobs, rank: int | None, max_nodes: int, trace: str 
     except GraphlogError as error:
         notices.append(f"saved memory is not shown: {error}")
     if rank is not None and ranks[1:]:
-        notices.append(f"only the graphs of rank {rank} are drawn; the findings are those of every rank")
+        notices.append(
+            f"only the graphs of rank {rank} are drawn; the findings are those of every rank"
+        )
     return _about(run, ranks) | {
         **heading(groups, check.coverage),
         "notices": list(dict.fromkeys(notices)),
@@ -126,5 +133,7 @@ def _numbered(findings: Iterable[Finding], groups: list[Group]) -> FindingsByPro
     numbers = {cause(group.first): number for number, group in enumerate(groups)}
     result: dict[tuple[int, int], dict[tuple[str, str], tuple[Finding, int]]] = defaultdict(dict)
     for found in findings:
-        result[found["rank"], found["pid"]].setdefault((found["graph"], found["node"]), (found, numbers[cause(found)]))
+        result[found["rank"], found["pid"]].setdefault(
+            (found["graph"], found["node"]), (found, numbers[cause(found)])
+        )
     return result

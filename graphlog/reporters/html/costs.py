@@ -46,7 +46,9 @@ class Costs:
         leaves = [leaf for leaf in self.leaves if leaf.value]
         return {
             **{key: getattr(self, key) for key in ("name", "headline", "rank", "gaps", "notes")},
-            "columns": [column for column in self.columns if any(leaf.column == column for leaf in leaves)],
+            "columns": [
+                column for column in self.columns if any(leaf.column == column for leaf in leaves)
+            ],
             "extras": [(name, value) for name, value in self.extras.items() if value],
             "graphs": sorted({graph for leaf in leaves for graph, _, _ in leaf.shares}),
             "blob": blobs.add([_leaf_data(leaf) for leaf in leaves]),

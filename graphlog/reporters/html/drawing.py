@@ -22,7 +22,8 @@ from graphlog.reporters.html.placement import backward_nodes, in_order
 from graphlog.reporters.html.stories import linked_story
 
 STORIES_PER_BLOB = 1000
-# The bits of the column `flags`, which the page's scripts look up by name. An edge is a placeholder or the output.
+# The bits of the column `flags`, which the page's scripts look up by name. An edge is a placeholder
+# or the output.
 FLAGS = {"backward": 1, "dead": 2, "edge": 4, "accumulation": 8, "erased": 16}
 _encode = msgspec.json.Encoder(order="sorted").encode
 
@@ -62,7 +63,9 @@ class Drawing:
         self._classes: dict[str, str] = {}
         numbers = {graph: number for number, graph in enumerate(graphs)}
         rows = [self._row(node, numbers[node.graph], findings) for node in self.nodes]
-        self._columns: dict[str, Sequence[Any]] = dict(zip(_Row._fields, zip(*rows, strict=True), strict=True))
+        self._columns: dict[str, Sequence[Any]] = dict(
+            zip(_Row._fields, zip(*rows, strict=True), strict=True)
+        )
         self._columns["inputs"] = self._inputs()
 
     def _row(self, node: Node, graph: int, findings: NodeFindings) -> _Row:
@@ -95,7 +98,9 @@ class Drawing:
         )
 
     def _labels_of(self, place: Located) -> int:
-        return self._labels.number(_encode(users_labels(place["custom"]))) if "custom" in place else 0
+        return (
+            self._labels.number(_encode(users_labels(place["custom"]))) if "custom" in place else 0
+        )
 
     def _site_of(self, place: Located) -> int:
         module = place.get("module", "")
@@ -106,12 +111,17 @@ class Drawing:
     def fingerprint(self) -> bytes:
         """The same for two ranks' graphs that differ in nothing but their raw numbers."""
         columns = [column for name, column in self._columns.items() if name != "seq"]
-        tables = [table.values() for table in (self._targets, self._labels, self._sites, self._words)]
+        tables = [
+            table.values() for table in (self._targets, self._labels, self._sites, self._words)
+        ]
         return hashlib.sha256(msgspec.json.encode([columns, tables])).digest()
 
     def _inputs(self) -> list[list[int]]:
         """As distances back, which compress far better than positions."""
-        return [[index - self._index[other] for other in node.inputs] for index, node in enumerate(self.nodes)]
+        return [
+            [index - self._index[other] for other in node.inputs]
+            for index, node in enumerate(self.nodes)
+        ]
 
     def _stories(self, blobs: Blobs, progress: Progress) -> list[int]:
         numbers = []
@@ -123,25 +133,36 @@ class Drawing:
 
     def _files(self) -> list[tuple[str, str, list[tuple[int, str]]]]:
         """Each file's path, its short path and the lines of it that the log holds."""
-        sources: dict[str, list[tuple[int, str]]] = {file: [] for _, file, _ in self._sites.values() if file}
+        sources: dict[str, list[tuple[int, str]]] = {
+            file: [] for _, file, _ in self._sites.values() if file
+        }
         for (file, line), text in sorted(self._graphs[0].compile.sources.items()):
             if file in sources:
                 sources[file].append((line, text))
         return [(file, wording.short_path(file), lines) for file, lines in sources.items()]
 
     def pack(self, blobs: Blobs, progress: Progress) -> dict[str, Any]:
-        """Adds the nodes and their stories to `blobs`, and returns what the overview needs to know."""
+        """Adds the nodes and their stories to `blobs`, and returns what the overview
+        needs to know.
+        """
         labels = [json.loads(text) for text in self._labels.values()]
         data = {
             "columns": self._columns,
             "paths": [graph.path for graph in self._graphs],
             "targets": self._targets.values(),
             "words": self._words.values(),
-            "labels": [[(k, json.dumps(v, ensure_ascii=False)) for k, v in custom.items()] for custom in labels],
+            "labels": [
+                [(k, json.dumps(v, ensure_ascii=False)) for k, v in custom.items()]
+                for custom in labels
+            ],
             "sites": self._sites.values(),
             "classes": list(self._classes.items()),
             "files": self._files(),
-            "earlierNames": [(name, i) for i, node in enumerate(self.nodes) for name in node_facts.names(node)[1:]],
+            "earlierNames": [
+                (name, i)
+                for i, node in enumerate(self.nodes)
+                for name in node_facts.names(node)[1:]
+            ],
             "stories": self._stories(blobs, progress),
         }
         flags = self._columns["flags"]
@@ -150,5 +171,7 @@ class Drawing:
             "ids": [graph.id for graph in self._graphs],
             "nodes": sum(not each & (FLAGS["dead"] | FLAGS["edge"]) for each in flags),
             "backward": sum(each & FLAGS["backward"] for each in flags),
-            "findings": [(group, n) for group, n in Counter(self._columns["finding"]).items() if group >= 0],
+            "findings": [
+                (group, n) for group, n in Counter(self._columns["finding"]).items() if group >= 0
+            ],
         }

@@ -25,12 +25,24 @@ def heading(groups: Sequence[Group], coverage: Coverage) -> dict[str, Any]:
 
 
 def _conclusion(groups: Sequence[Group], coverage: Coverage) -> str:
-    """Shorter than the last line of `check`. The gaps are listed under it, and each graph gives its own node count."""
+    """Shorter than the last line of `check`.
+
+    The gaps are listed under it, and each graph gives its own node count.
+    """
     counts = counts_by_severity(groups).values()
     if not counts and not coverage.nodes and coverage.why_nothing():
         return "nothing to check"
     on_ranks = f" on {wording.ranks(coverage.ranks)}" if len(coverage.ranks) > 1 else ""
     if coverage.gaps():
-        return f"incomplete: {', '.join(counts) or 'nothing wrong'} in the part that was seen{on_ranks}"
-    scope = " in the code that was compiled" if coverage.fallbacks else "" if counts else " in the whole run"
+        return (
+            f"incomplete: {', '.join(counts) or 'nothing wrong'} in the part that was "
+            f"seen{on_ranks}"
+        )
+    scope = (
+        " in the code that was compiled"
+        if coverage.fallbacks
+        else ""
+        if counts
+        else " in the whole run"
+    )
     return f"{', '.join(counts) or 'no errors'}{scope}{on_ranks}"

@@ -1,4 +1,6 @@
-"""Each label's coverage from stage to stage, for the compiles that were recorded with `passes` on."""
+"""Each label's coverage from stage to stage, for the compiles that were recorded with
+`passes` on.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +24,10 @@ class _Row(NamedTuple):
 
 
 class LabelCoverage:
-    """Collects one chart for each label of each compile. Ranks with the same counts share a chart."""
+    """Collects one chart for each label of each compile.
+
+    Ranks with the same counts share a chart.
+    """
 
     def __init__(self) -> None:
         self._ranks: dict[tuple[str, str | None, tuple[_Row, ...]], set[int]] = {}
@@ -36,7 +41,11 @@ class LabelCoverage:
         for key in keys:
             rows = tuple(
                 _Row(
-                    stage.name, stage.graph, stage.total, tuple(sorted(stage.labelled.get(key, {}).items())), lost[key]
+                    stage.name,
+                    stage.graph,
+                    stage.total,
+                    tuple(sorted(stage.labelled.get(key, {}).items())),
+                    lost[key],
                 )
                 for stage, lost in zip(stages, losses, strict=True)
             )
@@ -53,11 +62,18 @@ class LabelCoverage:
 def _losses(compile: Compile, stage: Stage) -> Counter[str]:
     """By label key, the nodes that lack it at the end of the stage."""
     graphs = [graph for graph in compile.graphs.values() if root_of(graph) == stage.graph]
-    return Counter(key for graph in graphs for node in graph.nodes.values() for key in _lost_keys(node, stage.ended))
+    return Counter(
+        key
+        for graph in graphs
+        for node in graph.nodes.values()
+        for key in _lost_keys(node, stage.ended)
+    )
 
 
 def _lost_keys(node: Node, time: int) -> set[str]:
-    """The labels that its true owner has, or that a pass took from it, and that it lacked at that time."""
+    """The labels that its true owner has, or that a pass took from it, and that it lacked at that
+    time.
+    """
     changes = [event for event in node.changes if event["ts"] <= time]
     earlier = {event["event"] for event in node.others if event["ts"] <= time}
     if not (node.created or node.verdict or changes or earlier):
@@ -67,5 +83,10 @@ def _lost_keys(node: Node, time: int) -> set[str]:
     state = changes[-1] if changes else node.traced
     if state["event"] in ("node.erased", "node.merged") or state.get("op") not in COMPUTING:
         return set()
-    sources = [owner_of(node) or {}, *(source for event in changes if "lost" in event for source in sources_of(event))]
-    return {key for source in sources for key in source.get("custom", ())} - state.get("custom", {}).keys()
+    sources = [
+        owner_of(node) or {},
+        *(source for event in changes if "lost" in event for source in sources_of(event)),
+    ]
+    return {key for source in sources for key in source.get("custom", ())} - state.get(
+        "custom", {}
+    ).keys()

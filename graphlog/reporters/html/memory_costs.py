@@ -15,11 +15,20 @@ def memory_costs(memory: Memory) -> Costs:
     leaves = [_leaf(tensor) for tensor in tensors if not tensor.is_free]
     notes = memory.notes()
     if free := sum(tensor.bytes or 0 for tensor in tensors if tensor.is_free):
-        notes.append(f"parameters, buffers and inputs of {size(free)} are left out, since saving them costs nothing")
+        notes.append(
+            f"parameters, buffers and inputs of {size(free)} are left out, since saving them "
+            "costs nothing"
+        )
     if others := [graph.listing.name for graph in memory.alternatives]:
-        notes.append(f"of graphs that replace each other the largest counts, so {wording.some(others)} is left out")
+        notes.append(
+            "of graphs that replace each other the largest counts, so "
+            f"{wording.some(others)} is left out"
+        )
     if len(memory.by_rank) > 1:
-        notes.append(f"this is the rank that saves most, of {wording.ranks(memory.by_rank)}; `--rank` picks another")
+        notes.append(
+            f"this is the rank that saves most, of {wording.ranks(memory.by_rank)}; `--rank` "
+            "picks another"
+        )
     headline = f"{exact_size(memory.total)} is saved for the backward"
     headline += f" on rank {memory.rank}" if set(memory.by_rank) != {0} else ""
     return Costs("memory", headline, memory.rank, BYTES.columns, leaves, {}, memory.gaps, notes)
@@ -27,7 +36,9 @@ def memory_costs(memory: Memory) -> Costs:
 
 def _leaf(tensor: Tensor) -> Leaf:
     details = [f"{tensor_type(tensor.dtype, tensor.shape)} on {tensor.device}", f"from {tensor.op}"]
-    details += filter(None, [COPIES.get(tensor.kind), tensor.expression and f"{tensor.expression} bytes"])
+    details += filter(
+        None, [COPIES.get(tensor.kind), tensor.expression and f"{tensor.expression} bytes"]
+    )
     return Leaf(
         module=Grouping().name_of(tensor.item()),
         owner=tensor.owner or {},

@@ -1,4 +1,6 @@
-"""Makes a graph small enough to embed: repeated values are kept once, and the rest is compressed."""
+"""Makes a graph small enough to embed: repeated values are kept once, and the rest is
+compressed.
+"""
 
 from __future__ import annotations
 

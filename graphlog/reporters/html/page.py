@@ -17,10 +17,34 @@ MAX_NODES = 250_000
 _STYLES = ("theme", "frame", "overview", "costs", "graph", "details")
 # They become one module, in this order.
 _SCRIPTS = (
-    "dom", "data", "address", "theme", "folding", "costs", "graph", "colours", "heat", "legend", "search", "view",
-    "strip", "list", "links", "neighbourhood", "story", "details", "icicle", "cost_page", "findings", "compiles",
-    "coverage", "overview", "explorer", "keys", "main",
-)  # fmt: skip
+    "dom",
+    "data",
+    "address",
+    "theme",
+    "folding",
+    "costs",
+    "graph",
+    "colours",
+    "heat",
+    "legend",
+    "search",
+    "view",
+    "strip",
+    "list",
+    "links",
+    "neighbourhood",
+    "story",
+    "details",
+    "icicle",
+    "cost_page",
+    "findings",
+    "compiles",
+    "coverage",
+    "overview",
+    "explorer",
+    "keys",
+    "main",
+)
 
 
 def write(
@@ -37,9 +61,15 @@ def write(
         styles = "\n".join(_asset("styles", f"{name}.css") for name in _STYLES)
         scripts = "\n".join(_asset("scripts", f"{name}.js") for name in _SCRIPTS)
         # Whatever comes from the log is in base64, so none of it can be read as markup.
-        data = "\n".join(f'<script type="application/octet-stream">{blob}</script>' for blob in blobs.packed)
+        data = "\n".join(
+            f'<script type="application/octet-stream">{blob}</script>' for blob in blobs.packed
+        )
         page = Template(_asset("page.html")).substitute(
-            styles=styles, styles_hash=_hash(styles), scripts=scripts, scripts_hash=_hash(scripts), data=data
+            styles=styles,
+            styles_hash=_hash(styles),
+            scripts=scripts,
+            scripts_hash=_hash(scripts),
+            data=data,
         )
         return temporary.write_bytes(page.encode())
 

@@ -8,7 +8,9 @@ from graphlog.logs.model import Graph, Node
 def root_of(graph: Graph) -> str:
     """The id of the graph within which this one is drawn."""
     parent = graph.compile.graphs.get((graph.started or {}).get("parent_graph", ""))
-    return root_of(parent) if parent and graph.purpose == "dynamo_subgraph" else graph.root or graph.id
+    return (
+        root_of(parent) if parent and graph.purpose == "dynamo_subgraph" else graph.root or graph.id
+    )
 
 
 def _anchors(node: Node) -> list[Node]:
@@ -18,17 +20,24 @@ def _anchors(node: Node) -> list[Node]:
 
 
 def in_order(graph: Graph) -> list[Node]:
-    """The log does not say where a pass put a new node, so it is listed after the last of its anchors."""
+    """The log does not say where a pass put a new node, so it is listed after the last of its
+    anchors.
+    """
     places: dict[Node, int] = {}
     for place, node in enumerate(graph.nodes.values()):
-        is_new = not node.created and (node.traced["event"] == "node.added" or node.other("node.inserted"))
+        is_new = not node.created and (
+            node.traced["event"] == "node.added" or node.other("node.inserted")
+        )
         anchors = [places[other] for other in _anchors(node) if other in places] if is_new else []
         places[node] = max(anchors, default=place)
     return sorted(places, key=places.__getitem__)
 
 
 def backward_nodes(graph: Graph) -> set[Node]:
-    """The nodes to list on the backward side. A graph that is all forward or all backward has only one side."""
+    """The nodes to list on the backward side.
+
+    A graph that is all forward or all backward has only one side.
+    """
     nodes: set[Node] = set()
     if graph.purpose in ("forward", "backward", "compiled_autograd"):
         return nodes

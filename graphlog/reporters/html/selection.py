@@ -18,7 +18,9 @@ FindingsByProcess = Mapping[tuple[int, int], NodeFindings]  # by rank and proces
 
 
 def _is_kept(graph: Graph) -> bool:
-    """PyTorch traces a subgraph several times, and discards the traces that lead to no other node."""
+    """PyTorch traces a subgraph several times, and discards the traces that lead to no
+    other node.
+    """
     if not graph.nodes or graph.purpose in TORCH_INTERNAL:
         return False
     if graph.root or graph.purpose not in ("dynamo_subgraph", "subgraph"):
@@ -29,8 +31,15 @@ def _is_kept(graph: Graph) -> bool:
 class GraphSelection:
     """The graphs that are drawn. One that is the same on several ranks is drawn once."""
 
-    def __init__(self, blobs: Blobs, findings: FindingsByProcess, max_nodes: int, progress: Progress) -> None:
-        self._blobs, self._findings, self._nodes_left, self._progress = blobs, findings, max_nodes, progress
+    def __init__(
+        self, blobs: Blobs, findings: FindingsByProcess, max_nodes: int, progress: Progress
+    ) -> None:
+        self._blobs, self._findings, self._nodes_left, self._progress = (
+            blobs,
+            findings,
+            max_nodes,
+            progress,
+        )
         self._drawn: dict[tuple[str | None, bytes], dict[str, Any]] = {}
         self._slugs: Counter[str] = Counter()
         self._left_out: list[str] = []
@@ -40,7 +49,9 @@ class GraphSelection:
         by_root: dict[str, list[Graph]] = defaultdict(list)
         findings = self._findings.get((compile.process.rank, compile.process.pid), {})
         for graph in compile.graphs.values():
-            if _is_kept(graph) or any((graph.id, node.name) in findings for node in graph.nodes.values()):
+            if _is_kept(graph) or any(
+                (graph.id, node.name) in findings for node in graph.nodes.values()
+            ):
                 by_root[root_of(graph)].append(graph)
             elif graph.nodes:
                 self.skipped[graph.purpose] += 1
@@ -60,7 +71,12 @@ class GraphSelection:
             self._nodes_left -= len(drawing.nodes)
             self._slugs[graph.id] += 1
             slug = graph.id + (f"~{self._slugs[graph.id]}" if self._slugs[graph.id] > 1 else "")
-            about = {"slug": slug, "id": graph.id, "path": graph.path, "compile": compile.compile_id}
+            about = {
+                "slug": slug,
+                "id": graph.id,
+                "path": graph.path,
+                "compile": compile.compile_id,
+            }
             process = {"rank": rank, "pid": compile.process.pid, "ranks": {rank}}
             self._drawn[key] = about | process | drawing.pack(self._blobs, self._progress)
 

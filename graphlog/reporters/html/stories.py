@@ -16,12 +16,15 @@ _MAX_NAMED = 16  # a story cuts its lists of nodes before this
 def linked_story(node: Node) -> tuple[Any, list[tuple[str, str]]]:
     """The lines, and each named node as its name and its graph's id.
 
-    Only nodes that the log relates to this one count, because a name such as `to` or `view` is also a plain word.
+    Only nodes that the log relates to this one count, because a name such as `to` or `view` is also
+    a plain word.
     """
     lines = story(node)
     text = " ".join(line[1] for line in lines)
     related = dict.fromkeys(other for other in _related(node) if other and other is not node)
-    return lines, [(name, other.graph.id) for other in related for name in names(other) if name in text]
+    return lines, [
+        (name, other.graph.id) for other in related for name in names(other) if name in text
+    ]
 
 
 def _related(node: Node) -> Iterator[Node | None]:

@@ -20,10 +20,14 @@ from graphlog.reporters.text.breakdown import duration
 
 
 class TimeCosts:
-    """A step of one rank, which is the slowest unless another was asked for. Give it every compile with `add`."""
+    """A step of one rank, which is the slowest unless another was asked for.
+
+    Give it every compile with `add`.
+    """
 
     def __init__(self, traces: str | os.PathLike[str], log: Log, rank: int | None) -> None:
-        processes: dict[int, Process] = {}  # a rank that recorded nothing is joined to another rank's graphs
+        # A rank that recorded nothing is joined to another rank's graphs.
+        processes: dict[int, Process] = {}
 
         def note_process(join: Join) -> None:
             process = join.recorded.process
@@ -38,14 +42,22 @@ class TimeCosts:
         self._sources: dict[tuple[str, int], str] = {}
 
     def add(self, compile: Compile) -> None:
-        """Takes its source lines, and the nodes of the joint graph that its timed nodes come from."""
+        """Takes its source lines, and the nodes of the joint graph that its timed nodes
+        come from.
+        """
         if compile.process != self._process:
             return
         self._sources |= compile.sources
         for node in compile.nodes():
             if (node.graph.id, node.name) in self._timed:
-                elsewhere = [each for each in traced_sources(node) if root_of(each.graph) != root_of(node.graph)]
-                self._origins[node.graph.id, node.name] = [(each.graph.id, each.name) for each in elsewhere]
+                elsewhere = [
+                    each
+                    for each in traced_sources(node)
+                    if root_of(each.graph) != root_of(node.graph)
+                ]
+                self._origins[node.graph.id, node.name] = [
+                    (each.graph.id, each.name) for each in elsewhere
+                ]
 
     def costs(self) -> Costs:
         profile, steps = self._profile, self._profile.steps[self._rank]
@@ -53,20 +65,35 @@ class TimeCosts:
         groups: dict[tuple[str, ...], list[result.Leaf]] = defaultdict(list)
         for leaf in self._leaves:
             if leaf.instead not in per_step.extras:
-                groups[_module(leaf), wording.line_of(leaf.owner or {}), leaf.kernel, leaf.phase].append(leaf)
+                groups[
+                    _module(leaf), wording.line_of(leaf.owner or {}), leaf.kernel, leaf.phase
+                ].append(leaf)
         notes = [f"this is the mean of {wording.plural(steps, 'step')}", *profile.notes]
         if len(profile.steps) > 1:
             notes[0] += f" on the slowest of {wording.ranks(profile.steps)}; `--rank` picks another"
-        gaps = [] if profile.is_complete else ["some compiled code in the trace could not be joined to the log"]
-        headline = f"a step takes {duration(per_step.total)} of {'GPU' if profile.device == 'cuda' else 'CPU'} time"
+        gaps = (
+            []
+            if profile.is_complete
+            else ["some compiled code in the trace could not be joined to the log"]
+        )
+        headline = (
+            f"a step takes {duration(per_step.total)} of "
+            f"{'GPU' if profile.device == 'cuda' else 'CPU'} time"
+        )
         headline += f" on rank {self._rank}" if set(profile.steps) != {0} else ""
         leaves = [self._leaf(group, steps) for group in groups.values()]
-        return Costs("time", headline, self._process.rank, PHASES, leaves, per_step.extras, gaps, notes)
+        return Costs(
+            "time", headline, self._process.rank, PHASES, leaves, per_step.extras, gaps, notes
+        )
 
     def _leaf(self, group: list[result.Leaf], steps: int) -> Leaf:
         """The time that one line of one module got from one kernel."""
         first, owner = group[0], group[0].owner or {}
-        details = [wording.some(list(dict.fromkeys(leaf.op for leaf in group if leaf.op != leaf.kernel)), 4)]
+        details = [
+            wording.some(
+                list(dict.fromkeys(leaf.op for leaf in group if leaf.op != leaf.kernel)), 4
+            )
+        ]
         if result.Profile(leaves=group).breakdown(Grouping()).rows[_module(first)]["shared"]:
             details.append("a share of a kernel that also serves other modules")
         return Leaf(
@@ -77,7 +104,9 @@ class TimeCosts:
             name=first.kernel,
             detail="; ".join(filter(None, details)),
             code=self._sources.get((owner.get("file", ""), owner.get("line", 0)), ""),
-            nodes=list(dict.fromkeys((leaf.graph, leaf.node) for leaf in group if leaf.graph and leaf.node)),
+            nodes=list(
+                dict.fromkeys((leaf.graph, leaf.node) for leaf in group if leaf.graph and leaf.node)
+            ),
             shares=[share for leaf in group for share in self._shares(leaf, steps)],
         )
 

@@ -22,8 +22,13 @@ def duration(microseconds: float) -> str:
     return f"{microseconds / 1e3:.2f} ms" if microseconds < 1e6 else f"{microseconds / 1e6:,.2f} s"
 
 
-def render(breakdown: Breakdown, unit: Unit, against: Breakdown | None = None, limit: int = DEFAULT_LIMIT) -> list[str]:
-    """A heading, the tree, the extra rows and the total. `limit` is the most lines under one parent."""
+def render(
+    breakdown: Breakdown, unit: Unit, against: Breakdown | None = None, limit: int = DEFAULT_LIMIT
+) -> list[str]:
+    """A heading, the tree, the extra rows and the total.
+
+    `limit` is the most lines under one parent.
+    """
     lines = _Lines(breakdown, unit, against, limit)
     branches = tree(breakdown, against)
     rows = [lines.heading(), *lines.of_branches(branches, "")]
@@ -37,13 +42,23 @@ def render(breakdown: Breakdown, unit: Unit, against: Breakdown | None = None, l
 
 
 class _Lines:
-    def __init__(self, breakdown: Breakdown, unit: Unit, against: Breakdown | None, limit: int) -> None:
-        self._by, self._measure, self._total = breakdown.grouping.by, breakdown.measure, breakdown.total
+    def __init__(
+        self, breakdown: Breakdown, unit: Unit, against: Breakdown | None, limit: int
+    ) -> None:
+        self._by, self._measure, self._total = (
+            breakdown.grouping.by,
+            breakdown.measure,
+            breakdown.total,
+        )
         self._unit, self._is_compared, self._limit = unit, against is not None, limit
         added = self._measure.added
         self._total_name = added[0] if len(added) == 1 else "total"
         used = {column for row in breakdown.rows.values() for column, value in row.items() if value}
-        self._columns = [column for column in self._measure.columns if column in used and column != self._total_name]
+        self._columns = [
+            column
+            for column in self._measure.columns
+            if column in used and column != self._total_name
+        ]
 
     def heading(self) -> list[str]:
         compared = ["before", "change"] if self._is_compared else []
@@ -52,20 +67,32 @@ class _Lines:
     def of_branches(self, branches: list[Branch], indent: str) -> Iterator[list[str]]:
         shown = branches if len(branches) <= self._limit + 1 else branches[: self._limit]
         for branch in shown:
-            yield self.cells(indent + _title(branch), self._measure.total(branch.values), branch.values)
+            yield self.cells(
+                indent + _title(branch), self._measure.total(branch.values), branch.values
+            )
             yield from self.of_branches(branch.children, indent + "  ")
         if rest := branches[len(shown) :]:
             values = add_up(branch.values for branch in rest)
-            yield self.cells(f"{indent}({len(rest):,} more; see --limit)", self._measure.total(values), values)
+            yield self.cells(
+                f"{indent}({len(rest):,} more; see --limit)", self._measure.total(values), values
+            )
 
     def cells(self, name: str, total: float, values: Values) -> list[str]:
         cells = [name, self._value(total)]
         if self._is_compared:
             before = values.get(AGAINST, 0)
             sign = "+" if total > before else "-"
-            cells += [self._value(before), "-" if isclose(total, before) else sign + self._unit(abs(total - before))]
+            cells += [
+                self._value(before),
+                "-" if isclose(total, before) else sign + self._unit(abs(total - before)),
+            ]
         share = total / self._total if self._total else 0
-        return [*cells, *(self._value(values.get(column, 0)) for column in self._columns), f"{share:.1%}", _bar(share)]
+        return [
+            *cells,
+            *(self._value(values.get(column, 0)) for column in self._columns),
+            f"{share:.1%}",
+            _bar(share),
+        ]
 
     def _value(self, value: float) -> str:
         return self._unit(value) if value else "-"
@@ -75,7 +102,10 @@ def _title(branch: Branch) -> str:
     if branch.is_own_share:
         return f"{branch.name} itself"
     numbers = wording.ranks(branch.layers).removeprefix("ranks ") if branch.layers else ""
-    layers = numbers and f"{len(branch.layers)} alike: {numbers if len(numbers) <= 24 else numbers[:23] + '…'}"
+    layers = (
+        numbers
+        and f"{len(branch.layers)} alike: {numbers if len(numbers) <= 24 else numbers[:23] + '…'}"
+    )
     notes = ", ".join(filter(None, (branch.module_class, layers)))
     return f"{branch.name} ({notes})" if notes else branch.name
 

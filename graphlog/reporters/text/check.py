@@ -1,4 +1,6 @@
-"""Findings as a compiler would print them: an error is a block for its cause and source line, a warning is a line."""
+"""Findings as a compiler would print them: an error is a block for its cause and source line, a
+warning is a line.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +23,9 @@ _WIDTH = 110
 _MAX_MESSAGE = 200
 
 
-def render(groups: Sequence[Group], coverage: Coverage, paint: Paint = plain, *, notes: bool = False) -> str:
+def render(
+    groups: Sequence[Group], coverage: Coverage, paint: Paint = plain, *, notes: bool = False
+) -> str:
     """With `notes`, warnings and notes are shown in full, as errors always are."""
     lines: list[str] = []
     warnings: list[Group] = []
@@ -35,15 +39,24 @@ def render(groups: Sequence[Group], coverage: Coverage, paint: Paint = plain, *,
             note_counts[group.first["rule"]] += group.count
     lines += [_one_line(group, coverage, paint) for group in warnings]
     if warnings:
-        remedies = [*dict.fromkeys(advice(group.first) for group in warnings), "`check --notes` shows these in full."]
+        remedies = [
+            *dict.fromkeys(advice(group.first) for group in warnings),
+            "`check --notes` shows these in full.",
+        ]
         lines += [paint("help: ", "frame") + printable(remedy) for remedy in remedies]
     for rule, count in note_counts.items():
-        lines.append(f"{paint(f'note[{rule}]', 'note')}: {RULES[rule].title} ({wording.plural(count, 'node')})")
+        lines.append(
+            f"{paint(f'note[{rule}]', 'note')}: {RULES[rule].title} "
+            f"({wording.plural(count, 'node')})"
+        )
     return "\n".join([*lines, *closing_lines(groups, coverage, paint)])
 
 
 def print_json(findings: Iterator[Finding], totals: Callable[[], dict[str, object]]) -> None:
-    """Prints the findings as they come, because there can be more than fit in memory. The totals follow."""
+    """Prints the findings as they come, because there can be more than fit in memory.
+
+    The totals follow.
+    """
     first = next(findings, None)  # a file that is not a log fails here, before anything is printed
     print('{"findings": [' + (f"\n{json.dumps(first)}" if first else ""), end="")
     for found in findings:
@@ -75,19 +88,30 @@ def _block(group: Group, coverage: Coverage, paint: Paint) -> Iterator[str]:
         yield f"{margin}{paint('-->', 'frame')} {printable(where)}"
     if "text" in first:
         yield f"{paint(f'{number:>{len(margin)}} |', 'frame')} {printable(first['text'])}"
-    details = {"what": first["message"], "pass": first.get("pass", ""), "in": _modules(list(group.modules))}
+    details = {
+        "what": first["message"],
+        "pass": first.get("pass", ""),
+        "in": _modules(list(group.modules)),
+    }
     if group.nodes:
         kind = "compile" if first["compile_id"] else "graph"
         count = max(group.by_rank.values())
         names = list(group.nodes)[:6]
         more = f" ({count:,} in all)" if count > len(names) else ""
-        details["nodes"] = f"{', '.join(names)}{more}, {kind} {wording.some(list(group.compiles), 4)}"
+        details["nodes"] = (
+            f"{', '.join(names)}{more}, {kind} {wording.some(list(group.compiles), 4)}"
+        )
     if len(coverage.ranks) > 1:
         details["ranks"] = _ranks(group, coverage.ranks)
     for label, text in (details | {"help": advice(first)}).items():
         head = f"{margin} = {label}: "
-        wrapped = textwrap.wrap(printable(text), _WIDTH - len(head), break_long_words=False, break_on_hyphens=False)
-        yield from ((" " * len(head) if index else paint(head, "frame")) + line for index, line in enumerate(wrapped))
+        wrapped = textwrap.wrap(
+            printable(text), _WIDTH - len(head), break_long_words=False, break_on_hyphens=False
+        )
+        yield from (
+            (" " * len(head) if index else paint(head, "frame")) + line
+            for index, line in enumerate(wrapped)
+        )
 
 
 def _modules(modules: list[str]) -> str:
@@ -95,7 +119,12 @@ def _modules(modules: list[str]) -> str:
     families: dict[str, list[str]] = {}
     for module in modules:
         families.setdefault(module_family(module), []).append(module)
-    return wording.some([f"{name} ({len(same)} modules)" if same[1:] else same[0] for name, same in families.items()])
+    return wording.some(
+        [
+            f"{name} ({len(same)} modules)" if same[1:] else same[0]
+            for name, same in families.items()
+        ]
+    )
 
 
 def _ranks(group: Group, every_rank: set[int]) -> str:
@@ -105,4 +134,7 @@ def _ranks(group: Group, every_rank: set[int]) -> str:
     if len(alike) == 1:
         return f"the same on {wording.ranks(every_rank)}"
     rarest_first = sorted(alike.items(), key=lambda item: (len(item[1]), -item[0]))
-    return "; ".join(f"{wording.plural(n, 'node') if n else 'none'} on {wording.ranks(r)}" for n, r in rarest_first)
+    return "; ".join(
+        f"{wording.plural(n, 'node') if n else 'none'} on {wording.ranks(r)}"
+        for n, r in rarest_first
+    )

@@ -13,7 +13,9 @@ from graphlog.runtime.stderr import printable
 
 def closing_lines(groups: Sequence[Group], coverage: Coverage, paint: Paint) -> list[str]:
     last = conclusion(groups, coverage)
-    caveats = [caveat for caveat in coverage.caveats() if caveat.removeprefix("not seen: ") not in last]
+    caveats = [
+        caveat for caveat in coverage.caveats() if caveat.removeprefix("not seen: ") not in last
+    ]
     return [*map(printable, [*runs_judged(coverage), *caveats]), paint(printable(last), "bold")]
 
 
@@ -35,13 +37,19 @@ def counts_by_severity(groups: Sequence[Group]) -> dict[str, str]:
 
 
 def conclusion(groups: Sequence[Group], coverage: Coverage) -> str:
-    """It says "no errors" only of a run that was seen whole. Otherwise it ends with a gap's cause and remedy."""
+    """It says "no errors" only of a run that was seen whole.
+
+    Otherwise it ends with a gap's cause and remedy.
+    """
     counts = counts_by_severity(groups)
     gaps = [] if "error" in counts else coverage.gaps()
     fallbacks = coverage.not_compiled()[:1]
     if not counts and not coverage.saw_a_graph:
         return "nothing to check: " + "; ".join([*fallbacks, str(gaps[0])])
-    scope = f"{wording.plural(coverage.nodes, 'node')} of {wording.plural(coverage.graphs, 'whole graph')}"
+    scope = (
+        f"{wording.plural(coverage.nodes, 'node')} of "
+        f"{wording.plural(coverage.graphs, 'whole graph')}"
+    )
     on_ranks = f" on {wording.ranks(coverage.ranks)}" if len(coverage.ranks) > 1 else ""
     found = ", ".join(counts.values()) or ("nothing wrong" if gaps else "no errors")
     result = "; ".join([f"{found} in {scope}{on_ranks}", *fallbacks])

@@ -40,7 +40,10 @@ def _blocks(differences: tuple[Difference, ...], pairs: RankPairs, limit: int) -
     for sign, sides in zip(("---", "+++"), zip(*pairs, strict=True), strict=True):
         torch = f", torch {sides[0].torch}" if sides[0].torch else ""
         yield f"{sign} {sides[0].name} ({wording.ranks(side.rank for side in sides)}{torch})"
-    lines = [(where, list(same)) for where, same in groupby(differences, lambda d: (d.location.file, d.location.line))]
+    lines = [
+        (where, list(same))
+        for where, same in groupby(differences, lambda d: (d.location.file, d.location.line))
+    ]
     for (file, line), same in lines[:limit]:
         text = right.texts.get((file, line)) or left.texts.get((file, line), "")
         yield ""
@@ -57,19 +60,27 @@ def _changes(differences: Iterable[Difference]) -> Iterator[str]:
     for location, left, right in differences:
         for sign, states in (("-", left), ("+", right)):
             for state, count in states:
-                by_state = entries.setdefault((location.stage, module_family(location.module), sign), {})
+                by_state = entries.setdefault(
+                    (location.stage, module_family(location.module), sign), {}
+                )
                 nodes = by_state.setdefault(state, _Nodes(Counter(), set()))
                 nodes.ops[location.op] += count
                 nodes.modules.add(location.module)
     for (stage, family, sign), by_state in entries.items():
         for state, (ops, modules) in _folded(by_state):
-            module = f"{family} ({len(modules)} modules)" if len(modules) > 1 else next(iter(modules))
-            listed = wording.some([op if count == 1 else f"{count:,} {op}" for op, count in ops.items()])
+            module = (
+                f"{family} ({len(modules)} modules)" if len(modules) > 1 else next(iter(modules))
+            )
+            listed = wording.some(
+                [op if count == 1 else f"{count:,} {op}" for op, count in ops.items()]
+            )
             yield f"  {sign} {stage}{f', in {module}' if module else ''}: {listed}: {state}"
 
 
 def _folded(by_state: dict[str, _Nodes]) -> Iterator[tuple[str, _Nodes]]:
-    """Many descriptions that differ only in their numbers, as labels by layer do, become the first and the last."""
+    """Many descriptions that differ only in their numbers, as labels by layer do, become the first
+    and the last.
+    """
     series: dict[str, list[str]] = {}
     for state in by_state:
         series.setdefault(_NUMBER.sub("0", state), []).append(state)
@@ -81,15 +92,26 @@ def _folded(by_state: dict[str, _Nodes]) -> Iterator[tuple[str, _Nodes]]:
         for state in states:
             ops.update(by_state[state].ops)
         places = [(module, state) for state in states for module in by_state[state].modules]
-        places.sort(key=lambda place: [int(number) for text in place for number in _NUMBER.findall(text)])
-        first, last = (f"{state} in {module}" if module else state for module, state in (places[0], places[-1]))
+        places.sort(
+            key=lambda place: [int(number) for text in place for number in _NUMBER.findall(text)]
+        )
+        first, last = (
+            f"{state} in {module}" if module else state for module, state in (places[0], places[-1])
+        )
         yield f"from {first} to {last}", _Nodes(ops, {module for module, _ in places})
 
 
 def _conclusion(comparison: Comparison) -> str:
-    places = {location for pair in comparison.compared() for side in pair for location in side.states}
-    differing = len({difference.location for differences in comparison.pairs for difference in differences})
+    places = {
+        location for pair in comparison.compared() for side in pair for location in side.states
+    }
+    differing = len(
+        {difference.location for differences in comparison.pairs for difference in differences}
+    )
     same = [right.rank for _, right in comparison.pairs.get((), ())]
     on_ranks = f"; no difference on {wording.ranks(same)}" if differing and same else ""
     result = wording.plural(differing, "difference") if differing else "no differences"
-    return f"{result} in {wording.plural(len(places), 'place')} (a source line, module and op in one stage){on_ranks}"
+    return (
+        f"{result} in {wording.plural(len(places), 'place')} (a source line, module and op in one "
+        f"stage){on_ranks}"
+    )

@@ -18,7 +18,9 @@ def render(history: History, limit: int) -> str:
     if caveats := history.caveats():
         lines += ["", *caveats]
     if len(history.coverage.ranks) > 1:
-        lines.append(f"These are {wording.ranks(history.coverage.ranks)}, added up; --rank picks one.")
+        lines.append(
+            f"These are {wording.ranks(history.coverage.ranks)}, added up; --rank picks one."
+        )
     return "\n".join(map(printable, lines))
 
 
@@ -27,22 +29,33 @@ def _stages(history: History) -> Iterator[str]:
     asked = history.key if by_value else f"{history.key}={history.value}"
     rows = [["compile", "after", f"with {asked}", "of", "by value"]]
     for (where, name), stage in history.stages.items():
-        values = wording.some([f"{_short(text)}: {count:,}" for text, count in stage.values.items()])
+        values = wording.some(
+            [f"{_short(text)}: {count:,}" for text, count in stage.values.items()]
+        )
         rows.append([where, name, f"{stage.values.total():,}", f"{stage.total:,}", values])
     return table(rows if by_value else [row[:-1] for row in rows], right_aligned=(2, 3))
 
 
 def _outcome(history: History, outcome: str, limit: int) -> Iterator[str]:
     steps = history.ordered_steps(outcome)
-    yield f"{outcome}: {wording.plural(sum(nodes.count for _, nodes in steps), 'node') if steps else 'nowhere'}"
+    yield (
+        f"{outcome}: "
+        f"{wording.plural(sum(nodes.count for _, nodes in steps), 'node') if steps else 'nowhere'}"
+    )
     if outcome == "inherited":
         causes: Counter[str] = Counter()
         for step, nodes in steps:
             causes[step.by] += nodes.count
-        yield from (f"  {wording.plural(count, 'node')} through {by}" for by, count in causes.items())
+        yield from (
+            f"  {wording.plural(count, 'node')} through {by}" for by, count in causes.items()
+        )
         return
     for step, nodes in steps[:limit]:
-        values = [f"{history.key}={_short(text)}" for text in (step.old_value, step.value) if text is not None]
+        values = [
+            f"{history.key}={_short(text)}"
+            for text in (step.old_value, step.value)
+            if text is not None
+        ]
         more = f" ({nodes.count:,} in all)" if nodes.count > len(nodes.names) else ""
         yield f"  {' became '.join(values)} by {step.by}: {', '.join(nodes.names)}{more}"
         if step.file:

@@ -27,7 +27,9 @@ _KINDS = {
 }
 
 
-def render(memory: Memory, grouping: Grouping, against: Memory | None = None, limit: int = DEFAULT_LIMIT) -> str:
+def render(
+    memory: Memory, grouping: Grouping, against: Memory | None = None, limit: int = DEFAULT_LIMIT
+) -> str:
     saved = [tensor for tensor in memory.tensors if not tensor.is_recomputed]
     costly = [tensor for tensor in saved if not tensor.is_free]
     rows, before = memory.breakdown(grouping), against.breakdown(grouping) if against else None
@@ -42,18 +44,31 @@ def render(memory: Memory, grouping: Grouping, against: Memory | None = None, li
 
 
 def _headline(memory: Memory, tensors: Sequence[Tensor]) -> list[str]:
-    where = _title(memory.counted[0]) if len(memory.counted) == 1 else wording.plural(len(memory.counted), "graph")
-    lines = [f"Saved for backward: {exact_size(memory.total)} in {wording.plural(len(tensors), 'tensor')}, by {where}"]
+    where = (
+        _title(memory.counted[0])
+        if len(memory.counted) == 1
+        else wording.plural(len(memory.counted), "graph")
+    )
+    lines = [
+        f"Saved for backward: {exact_size(memory.total)} in "
+        f"{wording.plural(len(tensors), 'tensor')}, by {where}"
+    ]
     devices: Counter[str] = Counter()
     for tensor in tensors:
         devices[tensor.device] += tensor.bytes or 0
     if len(devices) > 1:
-        lines.append("By device: " + ", ".join(f"{size(count)} on {device}" for device, count in devices.most_common()))
+        lines.append(
+            "By device: "
+            + ", ".join(f"{size(count)} on {device}" for device, count in devices.most_common())
+        )
     if len(memory.by_rank) > 1:
         least = min(memory.by_rank, key=lambda rank: memory.by_rank[rank])
         others = f"rank {least} saves least, {size(memory.by_rank[least])}"
         others = "all save the same" if memory.by_rank[least] == memory.total else others
-        lines.append(f"This is rank {memory.rank} of {wording.ranks(memory.by_rank)}; {others}. --rank picks another.")
+        lines.append(
+            f"This is rank {memory.rank} of {wording.ranks(memory.by_rank)}; {others}. --rank "
+            "picks another."
+        )
     return lines
 
 
@@ -70,16 +85,23 @@ def _largest(tensors: Sequence[Tensor], limit: int) -> list[str]:
     """The same tensor of several layers takes one row."""
     groups: dict[tuple[object, ...], list[Tensor]] = {}
     for tensor in tensors:
-        place = (module_family(tensor.owner.get("module", "")), wording.line_of(tensor.owner)) if tensor.owner else ()
-        groups.setdefault((*place, tensor.op, tensor.kind, tensor.dtype, *tensor.shape, tensor.bytes), []).append(
-            tensor
+        place = (
+            (module_family(tensor.owner.get("module", "")), wording.line_of(tensor.owner))
+            if tensor.owner
+            else ()
         )
+        groups.setdefault(
+            (*place, tensor.op, tensor.kind, tensor.dtype, *tensor.shape, tensor.bytes), []
+        ).append(tensor)
     shown = list(groups.values())[:limit]
     heading = ["size", "count", "largest tensors", "node", "module"]
     lines = list(table([heading, *map(_tensor_row, shown)], right_aligned=(0, 1)))
     indent = " " * lines[0].index(heading[2])
     details = [[indent + detail for detail in _details(group[0])] for group in shown]
-    return [lines[0], *(each for line, more in zip(lines[1:], details, strict=True) for each in (line, *more))]
+    return [
+        lines[0],
+        *(each for line, more in zip(lines[1:], details, strict=True) for each in (line, *more)),
+    ]
 
 
 def _tensor_row(group: list[Tensor]) -> list[str]:
@@ -87,7 +109,13 @@ def _tensor_row(group: list[Tensor]) -> list[str]:
     modules = {Grouping().name_of(tensor.item()) for tensor in group}
     module = module_family(min(modules)) if len(modules) > 1 else min(modules)
     what = tensor_type(first.dtype, first.shape)
-    return ["unknown" if first.bytes is None else size(first.bytes), str(len(group)), what, first.node, module]
+    return [
+        "unknown" if first.bytes is None else size(first.bytes),
+        str(len(group)),
+        what,
+        first.node,
+        module,
+    ]
 
 
 def _details(tensor: Tensor) -> Iterator[str]:
@@ -104,12 +132,18 @@ def _graphs(memory: Memory, limit: int) -> list[str]:
     graphs = [*sorted(memory.counted, key=lambda graph: -graph.saved), *memory.alternatives]
     if len(graphs) < 2:
         return []
-    rows = [[_title(g), size(g.saved), "" if g in memory.counted else "not counted"] for g in graphs[:limit]]
+    rows = [
+        [_title(g), size(g.saved), "" if g in memory.counted else "not counted"]
+        for g in graphs[:limit]
+    ]
     lines = list(table([["graph", "per call", ""], *rows], right_aligned=(1,)))
     if graphs[limit:]:
         lines.append(f"({len(graphs) - limit:,} more; see --limit)")
     if memory.alternatives:
-        lines.append("Of graphs that replace each other, as recompiles do, the largest counts. --graph picks another.")
+        lines.append(
+            "Of graphs that replace each other, as recompiles do, the largest counts. --graph "
+            "picks another."
+        )
     return lines
 
 

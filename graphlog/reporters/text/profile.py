@@ -15,19 +15,27 @@ from graphlog.runtime.stderr import printable
 _MAX_RANKS = 8
 
 
-def render(profile: Profile, grouping: Grouping, against: Profile | None = None, limit: int = DEFAULT_LIMIT) -> str:
+def render(
+    profile: Profile, grouping: Grouping, against: Profile | None = None, limit: int = DEFAULT_LIMIT
+) -> str:
     before = against.per_step(grouping) if against else None
     blocks = [
         [_heading(profile) + (f", against {_extent(against)}" if against else "")],
         breakdown.render(profile.per_step(grouping), duration, before, limit),
         list(_ranks(profile)),
-        [*profile.notes, *(f"In the run before: {note}" for note in (against.notes if against else ()))],
+        [
+            *profile.notes,
+            *(f"In the run before: {note}" for note in (against.notes if against else ())),
+        ],
     ]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in blocks if lines)
 
 
 def _heading(profile: Profile) -> str:
-    return f"{'GPU' if profile.device == 'cuda' else 'CPU'} time per step, the mean of {_extent(profile)}"
+    return (
+        f"{'GPU' if profile.device == 'cuda' else 'CPU'} time per step, the mean of "
+        f"{_extent(profile)}"
+    )
 
 
 def _extent(profile: Profile) -> str:
@@ -39,7 +47,10 @@ def _ranks(profile: Profile) -> Iterator[str]:
     if len(ranks := profile.ranks()) < 2:
         return
     times = {
-        rank["rank"]: ((rank["total"] - rank["communication"]) / rank["steps"], rank["communication"] / rank["steps"])
+        rank["rank"]: (
+            (rank["total"] - rank["communication"]) / rank["steps"],
+            rank["communication"] / rank["steps"],
+        )
         for rank in ranks
     }
     slowest_first = sorted(times, key=lambda rank: -times[rank][0])
@@ -47,4 +58,7 @@ def _ranks(profile: Profile) -> Iterator[str]:
     yield from table([["rank", "compute", "communication"], *rows], right_aligned=range(3))
     slowest, fastest = profile.slowest_rank(), slowest_first[-1]
     lead = duration(times[slowest][0] - times[fastest][0])
-    yield f"The slowest is rank {slowest}: it computes for {lead} a step longer than rank {fastest}, the fastest."
+    yield (
+        f"The slowest is rank {slowest}: it computes for {lead} a step longer than rank "
+        f"{fastest}, the fastest."
+    )

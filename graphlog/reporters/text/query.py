@@ -1,4 +1,6 @@
-"""The result of a query as a table, JSON or CSV. Rows are printed as they come, since there can be millions."""
+"""The result of a query as a table, JSON or CSV. Rows are printed as they come, since there can be
+millions.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +33,8 @@ def print_json(result: Result) -> None:
     separator = "\n"
     sys.stdout.write("[")
     for row in result.rows:
-        values = [None if text is None else json.loads(text, parse_constant=str) for text in row]  # JSON has no NaN
+        # JSON has no NaN.
+        values = [None if text is None else json.loads(text, parse_constant=str) for text in row]
         sys.stdout.write(separator + json.dumps(dict(zip(names, values, strict=True))))
         separator = ",\n"
     print("\n]")
@@ -39,7 +42,8 @@ def print_json(result: Result) -> None:
 
 def print_csv(result: Result) -> None:
     is_terminal = sys.stdout.isatty()
-    # The writer quotes a carriage return only if its line ending has one, so it gets one that is then taken off.
+    # The writer quotes a carriage return only if its line ending has one, so it gets one that is
+    # then taken off.
     lines = SimpleNamespace(write=lambda line: sys.stdout.write(line.removesuffix("\r\n") + "\n"))
     writer = csv.writer(lines, lineterminator="\r\n")
     for row in chain([result.names], result.rows):
@@ -56,13 +60,22 @@ def print_table(result: Result) -> None:
     head = list(islice(result.rows, _MEASURED_ROWS))
     shown = list(range(len(result.names)))
     if len(shown) > _MANY_COLUMNS and 0 < len(head) < _MEASURED_ROWS:
-        shown = [column for column in shown if any(row[column] is not None for row in head)] or shown
-    rows = ([row[column] or "" for column in shown] for row in chain([result.names], head, result.rows))
+        shown = [
+            column for column in shown if any(row[column] is not None for row in head)
+        ] or shown
+    rows = (
+        [row[column] or "" for column in shown] for row in chain([result.names], head, result.rows)
+    )
     numeric = {index for index, column in enumerate(shown) if result.numeric[column]}
-    lines = table(rows, right_aligned=numeric, underline=True, measured_rows=1 + len(head), max_width=60)
+    lines = table(
+        rows, right_aligned=numeric, underline=True, measured_rows=1 + len(head), max_width=60
+    )
     print(painter(sys.stdout)(next(lines), "bold"))
     for line in lines:
         print(line)
     sys.stdout.flush()
     if hidden := len(result.names) - len(shown):
-        say(f"left out {wording.plural(hidden, 'column')} with only NULL; --csv and --json keep them")
+        say(
+            f"left out {wording.plural(hidden, 'column')} with only NULL; --csv and "
+            "--json keep them"
+        )

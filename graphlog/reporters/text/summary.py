@@ -22,33 +22,52 @@ def render(summary: dict[str, Any]) -> str:
     if summary["runs"]:
         torch = f", torch {summary['versions']['torch']}" if "torch" in summary["versions"] else ""
         size = f"{events} from {wording.plural(summary['processes'], 'process')}"
-        lines = [f"run {wording.some(summary['runs'])}: {size}{torch}", f"$ {shlex.join(summary['command'])}"]
+        lines = [
+            f"run {wording.some(summary['runs'])}: {size}{torch}",
+            f"$ {shlex.join(summary['command'])}",
+        ]
     groups = summary["groups"]
     for group in groups:
         ranks, is_single = wording.ranks(group["ranks"]), len(group["ranks"]) == 1
         lines.append("")
         if group is not groups[0]:
-            lines.append(f"{ranks}, which differ{'s' * is_single} from {wording.ranks(groups[0]['ranks'])}")
+            lines.append(
+                f"{ranks}, which differ{'s' * is_single} from {wording.ranks(groups[0]['ranks'])}"
+            )
         elif not is_single or len(groups) > 1:
             lines.append(ranks if is_single else f"{ranks}, identical")
         lines += _group(group)
     lines += [f"warning: {warning}" for warning in summary["warnings"]]
     if summary["dropped"]:
-        lines.append(f"warning: {wording.plural(summary['dropped'], 'event')} dropped while recording")
+        lines.append(
+            f"warning: {wording.plural(summary['dropped'], 'event')} dropped while recording"
+        )
     if (unfinished := summary["processes"] - summary["finished"]) > 0:
-        lines.append(f"warning: no run.finished line from {wording.plural(unfinished, 'process')}: killed, or running")
+        lines.append(
+            f"warning: no run.finished line from {wording.plural(unfinished, 'process')}: "
+            "killed, or running"
+        )
     return "\n".join(map(printable, lines))
 
 
 def _group(group: dict[str, Any]) -> Iterator[str]:
     empty = [compile for compile in group["compiles"] if _is_empty(compile)]
     if compiles := [compile for compile in group["compiles"] if not _is_empty(compile)]:
-        yield from table([["compile", "function", "time", "graphs (nodes)"], *map(_row, compiles[:_MAX_ROWS])])
+        yield from table(
+            [["compile", "function", "time", "graphs (nodes)"], *map(_row, compiles[:_MAX_ROWS])]
+        )
     if len(compiles) > _MAX_ROWS:
         yield f"and {len(compiles) - _MAX_ROWS:,} more compiles; --json lists them all"
     if empty:
-        yield f"Dynamo found nothing to compile in {wording.some(list(dict.fromkeys(map(title, empty))), 4)}"
-    notable = {name: count for name, count in group["counts"].items() if name in _NOTABLE or name not in KINDS}
+        yield (
+            "Dynamo found nothing to compile in "
+            f"{wording.some(list(dict.fromkeys(map(title, empty))), 4)}"
+        )
+    notable = {
+        name: count
+        for name, count in group["counts"].items()
+        if name in _NOTABLE or name not in KINDS
+    }
     for label, counts in (
         ("seq_nr from", group["seq_nr_sources"]),
         ("copy step", group["verdicts"]),
@@ -73,7 +92,9 @@ def title(compile: dict[str, Any]) -> str:
 
 def _row(compile: dict[str, Any]) -> list[str]:
     nodes, graphs = users_nodes(compile), compile["graphs"]
-    traced = ", ".join(f"{f'{graphs[p]} ' if graphs[p] > 1 else ''}{p} ({count:,})" for p, count in nodes.items())
+    traced = ", ".join(
+        f"{f'{graphs[p]} ' if graphs[p] > 1 else ''}{p} ({count:,})" for p, count in nodes.items()
+    )
     outcome = [traced or "no graph"]
     if compile["cache_hits"]:
         outcome.append("cache hit: " + ", ".join(dict.fromkeys(compile["cache_hits"])))

@@ -19,8 +19,8 @@ def table(
 ) -> Iterator[str]:
     """One line for each row. `underline` adds a line of dashes after the first.
 
-    Only the first `measured_rows` decide the widths, so that the rest can be streamed. A cell that is wider than its
-    column is printed whole.
+    Only the first `measured_rows` decide the widths, so that the rest can be streamed. A cell that
+    is wider than its column is printed whole.
     """
     cells = ([printable(text) for text in row] for row in rows)
     head = list(islice(cells, measured_rows))

@@ -14,8 +14,14 @@ if TYPE_CHECKING:
     import rich.progress
 
 Paint = Callable[[str, str], str]  # takes text and one of the styles below
-_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan", "bold": "bold", "frame": "blue",
-           "good": "green"}  # fmt: skip
+_STYLES = {
+    "error": "bold red",
+    "warning": "bold yellow",
+    "note": "bold cyan",
+    "bold": "bold",
+    "frame": "blue",
+    "good": "green",
+}
 _DELAY = 0.5  # seconds; work that is done sooner shows no progress
 
 
@@ -30,11 +36,18 @@ def painter(stream: TextIO) -> Paint:
 
     from graphlog.runtime.terminal import wants_colour
 
-    return (lambda text, style: Style.parse(_STYLES[style]).render(text)) if wants_colour(stream) else plain
+    return (
+        (lambda text, style: Style.parse(_STYLES[style]).render(text))
+        if wants_colour(stream)
+        else plain
+    )
 
 
 class ProgressBar(Progress):
-    """One line on stderr, which must be a terminal. It is erased at the end of each step, since output may follow."""
+    """One line on stderr, which must be a terminal.
+
+    It is erased at the end of each step, since output may follow.
+    """
 
     def __init__(self, total_bytes: int) -> None:
         self._total, self._done = max(total_bytes, 1), 0
@@ -72,7 +85,9 @@ def _start_bar(step: str, percent: int | None) -> rich.progress.Progress | None:
         return None
     text = progress.TextColumn("{task.description}", markup=False)
     columns = text, progress.BarColumn(), progress.TaskProgressColumn()
-    bar = progress.Progress(*columns, console=console, transient=True, auto_refresh=False, redirect_stdout=False)
+    bar = progress.Progress(
+        *columns, console=console, transient=True, auto_refresh=False, redirect_stdout=False
+    )
     bar.add_task(printable(step), total=None if percent is None else 100, completed=percent or 0)
     bar.start()
     return bar

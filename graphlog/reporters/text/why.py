@@ -8,8 +8,13 @@ from graphlog.runtime.stderr import printable
 
 
 def render(answer: Answer) -> str:
-    blocks = [[_heading(node), *(f"  {topic:<12} {text}" for topic, text in lines_of(node))] for node in answer.nodes]
-    return "\n\n".join("\n".join(map(printable, lines)) for lines in [*blocks, answer.remarks] if lines)
+    blocks = [
+        [_heading(node), *(f"  {topic:<12} {text}" for topic, text in lines_of(node))]
+        for node in answer.nodes
+    ]
+    return "\n\n".join(
+        "\n".join(map(printable, lines)) for lines in [*blocks, answer.remarks] if lines
+    )
 
 
 def _heading(node: Node) -> str:

@@ -16,7 +16,9 @@ def recorded(tmp_path_factory):
             torch.compiler.reset()
             with graphlog.capture() as run:
                 program(*args)
-            logs[program, args] = write_log(tmp_path_factory.mktemp("log") / "run.jsonl", run.events)
+            logs[program, args] = write_log(
+                tmp_path_factory.mktemp("log") / "run.jsonl", run.events
+            )
         return logs[program, args]
 
     return log_of

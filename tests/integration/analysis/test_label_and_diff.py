@@ -46,7 +46,11 @@ def logs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("logs")
     runs = {"first": record(), "again": record(), "relabelled": record(last_stage="two")}
     runs |= {"plain": record("annotation"), "patched": record("annotation", patch=True)}
-    runs["job"] = [*on_rank(runs["first"], 0), *on_rank(runs["again"], 1), *on_rank(runs["relabelled"], 2)]
+    runs["job"] = [
+        *on_rank(runs["first"], 0),
+        *on_rank(runs["again"], 1),
+        *on_rank(runs["relabelled"], 2),
+    ]
     runs["empty"] = runs["first"][:1]
     return {name: write_log(folder / f"{name}.jsonl", events) for name, events in runs.items()}
 
@@ -60,10 +64,14 @@ def test_label_counts_by_stage_and_tells_each_fate(logs):
     stages = {stage["stage"]: stage for stage in answer["stages"]}
     assert list(stages) == ["dynamo", "joint", "partition (forward)", "partition (backward)"]
     assert stages["dynamo"]["values"] == {"0": 2, "1": 5}
-    assert stages["joint"]["nodes"] - stages["joint"]["labelled"] == 1  # the sum of x's two gradients
+    # The sum of x's two gradients.
+    assert stages["joint"]["nodes"] - stages["joint"]["labelled"] == 1
     assert sum(step["count"] for step in answer["set"]) == 7
     assert {"the copy step", "partitioner"} < {step["by"] for step in answer["inherited"]}
-    assert {(step["old_value"], step["value"]) for step in answer["overwritten"]} == {("0", "1"), ("1", "0")}
+    assert {(step["old_value"], step["value"]) for step in answer["overwritten"]} == {
+        ("0", "1"),
+        ("1", "0"),
+    }
     assert answer["dropped"] == []
 
 
@@ -78,11 +86,16 @@ def test_label_is_useful_without_passes(logs):
 
 
 def test_both_artifacts_agree_on_the_stages_they_share(logs):
-    assert data("label", "stage", logs["plain"])["stages"] == data("label", "stage", logs["first"])["stages"][:2]
+    assert (
+        data("label", "stage", logs["plain"])["stages"]
+        == data("label", "stage", logs["first"])["stages"][:2]
+    )
 
 
 def test_label_takes_a_text_value_bare_or_quoted_and_a_rank(logs):
-    bare, quoted = (data("label", query, logs["relabelled"])["stages"] for query in ("stage=two", 'stage="two"'))
+    bare, quoted = (
+        data("label", query, logs["relabelled"])["stages"] for query in ("stage=two", 'stage="two"')
+    )
     assert bare == quoted == data("label", "stage=two", logs["job"], "--rank", 2)["stages"]
     assert bare[0]["labelled"] == 5
 
@@ -103,14 +116,19 @@ def test_label_says_why_it_has_no_answer(logs, log, args, status, message):
 
 
 def test_two_runs_of_one_program_do_not_differ(logs):
-    assert logs["first"].read_text().count('"seq_nr":') and logs["first"].read_text() != logs["again"].read_text()
+    assert (
+        logs["first"].read_text().count('"seq_nr":')
+        and logs["first"].read_text() != logs["again"].read_text()
+    )
     done = cli("diff", logs["first"], logs["again"])
     assert (done.returncode, done.stdout[:14]) == (0, "no differences")
 
 
 def test_another_checkout_does_not_differ(logs, tmp_path):
     moved = tmp_path / "moved.jsonl"
-    moved.write_text(logs["again"].read_text().replace(__file__, "/elsewhere/test_label_and_diff.py"))
+    moved.write_text(
+        logs["again"].read_text().replace(__file__, "/elsewhere/test_label_and_diff.py")
+    )
     assert "/elsewhere/" in moved.read_text()
     assert cli("diff", logs["first"], moved).returncode == 0
 
@@ -137,9 +155,10 @@ def test_passes_on_one_side_only_are_left_out_and_said_so(logs):
 
 
 def test_the_ranks_of_one_run(logs):
-    assert {(*each["left_ranks"], *each["right_ranks"]) for each in data("diff", logs["job"])["differences"]} == {
-        (0, 2)
-    }
+    assert {
+        (*each["left_ranks"], *each["right_ranks"])
+        for each in data("diff", logs["job"])["differences"]
+    } == {(0, 2)}
     assert "no difference on rank 1" in cli("diff", logs["job"]).stdout
     assert cli("diff", logs["job"], "--ranks", "0,1").returncode == 0
     assert cli("diff", logs["job"], "--ranks", "1,2").returncode == 1

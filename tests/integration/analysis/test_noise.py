@@ -54,7 +54,10 @@ def test_a_merged_view_is_a_note_and_a_merged_computation_is_a_line(logs):
 
 def test_diff_folds_layers_whose_labels_differ_only_in_a_number(logs):
     text = cli("diff", logs[2], logs[12]).stdout
-    assert "in layers.* (10 modules): 10 torch.tanh: from {layer=2} in layers.2 to {layer=11} in layers.11" in text
+    assert (
+        "in layers.* (10 modules): 10 torch.tanh: from {layer=2} in layers.2 to {layer=11} "
+        "in layers.11" in text
+    )
     assert "layer=5" not in text
 
 
@@ -68,6 +71,10 @@ def test_a_users_pass_has_its_own_name_and_its_own_advice(tmp_path):
         graphlog.watch_pass(functools.partial(bucket, size=2))(gm)
     assert [event["pass"] for event in named(run.events, "pass.ran")] == ["bucket"]
     text = cli("check", write_log(tmp_path / "log.jsonl", run.events)).stdout
-    assert "warning[lost-in-pass]" in text and "before bucket runs" in text and "partitioner" not in text
+    assert (
+        "warning[lost-in-pass]" in text
+        and "before bucket runs" in text
+        and "partitioner" not in text
+    )
     (view,) = [row for row in node_rows(Log.of_events(run.events)) if row["node"] == "view"]
     assert (view["custom"], view["owner"]["custom"]) == ({}, {"stage": 0})

@@ -19,7 +19,9 @@ def test_the_true_owner_the_donor_and_the_other_candidates(recorded):
     assert [line["topic"] for line in node["story"][:3]] == ["true owner", "error", "has"]
     assert "SigmoidBackward0" in told(node, "autograd")[0]
     assert told(node, "donor")[0].startswith("the `output` node")
-    assert any(text.startswith("sigmoid (") and 'part="gate"' in text for text in told(node, "same seq_nr"))
+    assert any(
+        text.startswith("sigmoid (") and 'part="gate"' in text for text in told(node, "same seq_nr")
+    )
     assert told(node, "true owner")[0].startswith('{part="gate"}')
     assert told(node, "code") == ["return x.cos().sigmoid()"]
 
@@ -29,20 +31,27 @@ def test_a_dead_candidate_is_shown(recorded):
         programs.step(lambda x: (x.sin(), x > 0)[0], programs.param(2))
 
     (node,) = story("cos", recorded(with_dead_code))
-    assert [text.split()[0] for text in told(node, "same seq_nr") if text.endswith("dead)")] == ["gt"]
+    assert [text.split()[0] for text in told(node, "same seq_nr") if text.endswith("dead)")] == [
+        "gt"
+    ]
 
 
 def test_both_values_of_an_overwritten_label(recorded):
     (node,) = story("neg", recorded(programs.label_in_backward))
-    assert told(node, "overwritten") == ['{collective="reduce_scatter"} became {collective="all_gather"}']
+    assert told(node, "overwritten") == [
+        '{collective="reduce_scatter"} became {collective="all_gather"}'
+    ]
 
 
 def test_a_regenerated_view_and_a_renamed_node(recorded):
     assert (
-        "took seq_nr, custom, stack_trace from slice" in cli("why", "slice_2", recorded(programs.rebuilt_view)).stdout
+        "took seq_nr, custom, stack_trace from slice"
+        in cli("why", "slice_2", recorded(programs.rebuilt_view)).stdout
     )
     log = recorded(programs.inlined_twice)
-    renamed = [json.loads(line) for line in log.read_text().splitlines() if '"old_name":"div"' in line]
+    renamed = [
+        json.loads(line) for line in log.read_text().splitlines() if '"old_name":"div"' in line
+    ]
     assert "(reuse 1)" in told(story(renamed[1]["node"], log)[0], "renamed")[0]
 
 

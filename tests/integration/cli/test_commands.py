@@ -21,13 +21,19 @@ def test_run_ends_with_the_summary_and_the_check(tmp_path):
     assert f" {FORWARD} (" in done.stderr
     assert done.stderr.splitlines()[-1].startswith("1 error (28 nodes)")
     # The README's first screen shows this very finding.
-    finding = done.stderr[done.stderr.index("error[") :].replace(f"{ROOT}/examples/demo.py", "train.py")
+    finding = done.stderr[done.stderr.index("error[") :].replace(
+        f"{ROOT}/examples/demo.py", "train.py"
+    )
     assert finding.splitlines()[:3] == [
-        line for line in (ROOT / "README.md").read_text().splitlines() if line in finding.splitlines()[:3]
+        line
+        for line in (ROOT / "README.md").read_text().splitlines()
+        if line in finding.splitlines()[:3]
     ]
 
 
-@pytest.mark.parametrize(("program", "autoload"), [(["train.py"], "0"), (["-m", "train"], "0"), (["-m", "train"], "1")])
+@pytest.mark.parametrize(
+    ("program", "autoload"), [(["train.py"], "0"), (["-m", "train"], "0"), (["-m", "train"], "1")]
+)
 def test_run_passes_arguments_and_the_exit_status_on(tmp_path, program, autoload):
     (tmp_path / "train.py").write_text(textwrap.dedent(ARGUMENTS))
     command = ["-m", "graphlog", "run", "--export", "json", *program, "--dir", "x", "-m", "y"]
@@ -40,7 +46,9 @@ def test_doctor_attaches_every_probe_and_leaves_no_log(tmp_path):
     done = python(tmp_path, "-m", "graphlog", "doctor", "--json", GRAPHLOG="annotation")
     checks = json.loads(done.stdout)["checks"]
     assert (done.returncode, {check["status"] for check in checks}) == (0, {"ok"}), checks
-    assert {"probes: tracing", "probes: ownership", "a trial compile"} <= {check["name"] for check in checks}
+    assert {"probes: tracing", "probes: ownership", "a trial compile"} <= {
+        check["name"] for check in checks
+    }
     assert list(tmp_path.iterdir()) == []
 
 
@@ -70,7 +78,10 @@ def test_run_profiles_settled_steps_on_every_rank(tmp_path, free_port):
         "--master-addr=127.0.0.1",
         f"--master-port={free_port}",
     ]
-    env = {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path[1:]]), "GLOO_SOCKET_IFNAME": "lo"}
+    env = {
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path[1:]]),
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
     done = python(tmp_path, "-m", "graphlog", "run", "--profile", *launch, "train.py", **env)
     assert done.returncode == 0, done.stderr
     assert "CPU time per step, the mean of 3 steps on ranks 0-1" in done.stderr
@@ -104,6 +115,8 @@ RECOMPILES = """
 def test_after_a_recompile_the_next_profiler_waits_for_the_ranges_of_the_last(tmp_path):
     """Otherwise PyTorch corrupts the heap when such a range ends."""
     (tmp_path / "train.py").write_text(textwrap.dedent(RECOMPILES))
-    done = python(tmp_path, "-m", "graphlog", "run", "--profile", "train.py", PYTHONPATH=ROOT / "tests")
+    done = python(
+        tmp_path, "-m", "graphlog", "run", "--profile", "train.py", PYTHONPATH=ROOT / "tests"
+    )
     assert (done.returncode, done.stdout) == (0, "01 1000 11100 ")
     assert "the mean of 3 steps" in done.stderr

@@ -24,8 +24,13 @@ PROGRAM = """
 
 
 def record(folder, name, backend, *args, **env):
-    env |= {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path[1:]]), "GRAPHLOG_RUN": name}
-    done = script(folder, PROGRAM, backend, f"{name}.json", *args, GRAPHLOG="annotation,passes", **env)
+    env |= {
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path[1:]]),
+        "GRAPHLOG_RUN": name,
+    }
+    done = script(
+        folder, PROGRAM, backend, f"{name}.json", *args, GRAPHLOG="annotation,passes", **env
+    )
     assert done.returncode == 0, done.stderr
     return folder / f"{name}.json", folder / "graphlog-runs" / name
 
@@ -47,13 +52,28 @@ def test_the_written_trace_has_owners_and_nested_module_spans(first, tmp_path):
     assert rows(trace, log, "-o", output) == rows(output, log)
     events = json.loads(gzip.decompress(output.read_bytes()))["traceEvents"]
     waits = [e for e in events if e["name"] == "timed::wait" and "owner" in e["args"]]
-    order = [(0, "forward"), (1, "forward"), (2, "forward"), (2, "backward"), (1, "backward"), (0, "backward")]
+    order = [
+        (0, "forward"),
+        (1, "forward"),
+        (2, "forward"),
+        (2, "backward"),
+        (1, "backward"),
+        (0, "backward"),
+    ]
     assert [
-        (e["args"]["owner"], e["args"]["phase"], e["args"]["labels"]) for e in sorted(waits, key=lambda e: e["ts"])
-    ] == [(f"layers.{layer}.wait", phase, {"stage": 1} if layer == 1 else {}) for layer, phase in order]
+        (e["args"]["owner"], e["args"]["phase"], e["args"]["labels"])
+        for e in sorted(waits, key=lambda e: e["ts"])
+    ] == [
+        (f"layers.{layer}.wait", phase, {"stage": 1} if layer == 1 else {})
+        for layer, phase in order
+    ]
     spans = [e for e in events if e.get("cat") == "graphlog_module" and e["ph"] == "X"]
     for wait in waits:
-        around = [span["name"] for span in spans if 0 < wait["ts"] + wait["dur"] / 2 - span["ts"] < span["dur"]]
+        around = [
+            span["name"]
+            for span in spans
+            if 0 < wait["ts"] + wait["dur"] / 2 - span["ts"] < span["dur"]
+        ]
         owner = wait["args"]["owner"]
         assert around == [wait["args"]["phase"], "layers", owner.removesuffix(".wait"), owner]
 
@@ -81,8 +101,12 @@ def test_a_log_without_the_calls_says_what_to_record(first):
 
 @pytest.mark.slow
 def test_a_cache_hit_is_joined_to_the_run_that_compiled_it_with_its_cpp_kernels(tmp_path):
-    env = {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache", "TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE": 1}
-    env |= {"TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": 0, "ATEN_CPU_CAPABILITY": "default"}  # quicker to build
+    env = {
+        "TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache",
+        "TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE": 1,
+    }
+    # Quicker to build.
+    env |= {"TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": 0, "ATEN_CPU_CAPABILITY": "default"}
     _, miss = record(tmp_path, "miss", "inductor", **env)
     trace, hit = record(tmp_path, "hit", "inductor", **env)
     assert '"cache.hit"' in next(hit.glob("*.jsonl")).read_text()
@@ -91,7 +115,9 @@ def test_a_cache_hit_is_joined_to_the_run_that_compiled_it_with_its_cpp_kernels(
         for phase in ("forward", "backward"):
             assert found[f"layers.{layer}.wait"][phase] >= units(layer, phase) * UNIT
             assert found[f"layers.{layer}"][phase] > 0  # its sine, which is a C++ kernel
-    kernel = next(name for name in rows(trace, hit, "--by", "kernel") if name.startswith("cpp_fused_sin"))
+    kernel = next(
+        name for name in rows(trace, hit, "--by", "kernel") if name.startswith("cpp_fused_sin")
+    )
     assert "for these owners" in cli("why", kernel, hit).stdout
 
     miss.rename(tmp_path / "moved")

@@ -10,7 +10,10 @@ from graphlog.format.sanitize import sanitize
 @pytest.mark.parametrize(
     ("value", "described"),
     [
-        (SimpleNamespace(mask=torch.ones(2, 3)), {"": "<SimpleNamespace>", "mask": "<Tensor torch.float32 [2, 3]>"}),
+        (
+            SimpleNamespace(mask=torch.ones(2, 3)),
+            {"": "<SimpleNamespace>", "mask": "<Tensor torch.float32 [2, 3]>"},
+        ),
         (torch.bfloat16, "torch.bfloat16"),
         (np.int64(3), 3),
     ],

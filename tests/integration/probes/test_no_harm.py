@@ -84,7 +84,10 @@ OBSERVER = """
 
 
 def test_graphs_metadata_guards_numbers_and_random_state_are_the_same(tmp_path):
-    off, on = (script(tmp_path, OBSERVER, GRAPHLOG=value, PYTHONPATH=ROOT / "tests") for value in ("0", "all"))
+    off, on = (
+        script(tmp_path, OBSERVER, GRAPHLOG=value, PYTHONPATH=ROOT / "tests")
+        for value in ("0", "all")
+    )
     assert off.returncode == 0, off.stderr
     assert re.fullmatch(r"graphlog: [\d,]+ events written to \S+", on.stderr.splitlines()[-1])
     assert "graphlog: warning" not in on.stderr
@@ -101,9 +104,14 @@ def torchs_functions():
     for name, module in list(sys.modules.items()):
         for key, value in list(vars(module).items()) if name.startswith("torch") and module else ():
             if type(value) is type(torchs_functions):
-                found[name, key] = (value, *[c.cell_contents for c in value.__closure__ or () if _filled(c)][:1])
+                found[name, key] = (
+                    value,
+                    *[c.cell_contents for c in value.__closure__ or () if _filled(c)][:1],
+                )
             elif issubclass(type(value), type) and value.__module__ == name:
-                found[name, key] = [(k, v) for k, v in vars(value).items() if callable(v) or type(v) is staticmethod]
+                found[name, key] = [
+                    (k, v) for k, v in vars(value).items() if callable(v) or type(v) is staticmethod
+                ]
     return found
 
 
@@ -130,7 +138,9 @@ def test_someone_elses_wrapper_survives_and_ours_goes_quiet(monkeypatch):
     monkeypatch.setattr(tracer, "create_node", tracer.create_node)
     with graphlog.capture():
         ours = tracer.create_node
-        tracer.create_node = theirs = lambda *args, **kwargs: calls.append(1) or ours(*args, **kwargs)
+        tracer.create_node = theirs = lambda *args, **kwargs: (
+            calls.append(1) or ours(*args, **kwargs)
+        )
     assert tracer.create_node is theirs
     with graphlog.capture() as run:
         graph = programs.whole_step()
@@ -156,12 +166,19 @@ def test_off_imports_no_dependency_and_patches_nothing(tmp_path):
         print(hasattr(torch.fx.proxy.TracerBase.create_node, "__wrapped__"))
         """,
     )
-    assert done.stdout.splitlines() == ["['graphlog', 'graphlog.autoload', 'graphlog.version']", "[]", "False"]
+    assert done.stdout.splitlines() == [
+        "['graphlog', 'graphlog.autoload', 'graphlog.version']",
+        "[]",
+        "False",
+    ]
     assert done.stderr == ""
 
 
 def test_on_does_not_import_dynamo_early(tmp_path):
-    code = "import sys, torch; print([m for m in ('torch._dynamo', 'opentelemetry', 'structlog') if m in sys.modules])"
+    code = (
+        "import sys, torch; print([m for m in ('torch._dynamo', 'opentelemetry', 'structlog') if "
+        "m in sys.modules])"
+    )
     assert python(tmp_path, "-c", code, GRAPHLOG="all").stdout == "[]\n"
 
 
@@ -171,7 +188,9 @@ def test_a_training_step_runs_none_of_our_code():
 
     def train():
         with annotate({"microbatch": 0}):
-            torch.utils.checkpoint.checkpoint(model, param(1, 2), use_reentrant=False)[0].sum().backward()
+            torch.utils.checkpoint.checkpoint(model, param(1, 2), use_reentrant=False)[
+                0
+            ].sum().backward()
 
     files = set()
     with graphlog.capture("all") as run, graphlog.repairing():
@@ -203,14 +222,22 @@ def test_no_graph_node_or_tensor_is_kept_alive():
         label, *references = trace()
         gc.collect()
         assert [reference() for reference in references if reference() is not None] == []
-        make_fx(lambda: None)()  # the freed graph's labels are read for the last time when the next trace starts
+        # The freed graph's labels are read for the last time when the next trace starts.
+        make_fx(lambda: None)()
         gc.collect()
         assert label() is None
 
 
 class Hostile:
     def __getattribute__(self, name):
-        if name in ("__class__", "__deepcopy__", "__reduce_ex__", "__reduce__", "__dict__", "__getstate__"):
+        if name in (
+            "__class__",
+            "__deepcopy__",
+            "__reduce_ex__",
+            "__reduce__",
+            "__dict__",
+            "__getstate__",
+        ):
             return object.__getattribute__(self, name)
         raise AssertionError(name)
 
@@ -222,10 +249,15 @@ def test_a_leaf_that_outlives_a_second_order_trace_compiles_as_before():
     def later_backward(recording):
         torch.compiler.reset()
         weight, graphs = param(2), []
-        accumulator = torch.autograd.graph.get_gradient_edge(weight).node  # held, as DistributedDataParallel does
+        # held, as DistributedDataParallel does.
+        accumulator = torch.autograd.graph.get_gradient_edge(weight).node
         with recording:
-            make_fx(lambda x: torch.autograd.grad((x * weight).sin().sum(), x, create_graph=True))(param(2))
-        with torch._dynamo.compiled_autograd._enable(lambda graph: graphs.append(graph.code) or graph):
+            make_fx(lambda x: torch.autograd.grad((x * weight).sin().sum(), x, create_graph=True))(
+                param(2)
+            )
+        with torch._dynamo.compiled_autograd._enable(
+            lambda graph: graphs.append(graph.code) or graph
+        ):
             (weight * 2).sum().backward()
         assert accumulator.variable is weight
         return graphs
@@ -238,7 +270,14 @@ def test_a_label_of_any_kind_is_recorded_without_running_it():
     cycle.append(cycle)
 
     def model(x):
-        labels = {"size": x.shape[0], "tensor": x, "hostile": Hostile(), "cycle": cycle, "long": "x" * 10**6, 1: 2}
+        labels = {
+            "size": x.shape[0],
+            "tensor": x,
+            "hostile": Hostile(),
+            "cycle": cycle,
+            "long": "x" * 10**6,
+            1: 2,
+        }
         with annotate(labels):
             return x.sin()
 

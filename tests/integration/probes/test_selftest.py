@@ -52,13 +52,17 @@ def never(*args):
         (views, "is_as_strided_backward", never, "a whole step under make_fx"),
     ],
 )
-def test_a_frame_or_an_autograd_node_that_no_longer_matches(monkeypatch, module, name, changed, trial):
+def test_a_frame_or_an_autograd_node_that_no_longer_matches(
+    monkeypatch, module, name, changed, trial
+):
     monkeypatch.setattr(module, name, changed)
     assert errors(monkeypatch, trial)
 
 
 def test_a_name_that_has_left_inductors_source(monkeypatch):
-    monkeypatch.setattr(torch_api, "IN_SOURCE", [*torch_api.IN_SOURCE, ("_inductor/graph.py", '"Renamed.run"')])
+    monkeypatch.setattr(
+        torch_api, "IN_SOURCE", [*torch_api.IN_SOURCE, ("_inductor/graph.py", '"Renamed.run"')]
+    )
     assert errors(monkeypatch, None) == ['torch/_inductor/graph.py lacks "Renamed.run"']
 
 

@@ -1,4 +1,6 @@
-"""The log stays whole when threads, forks, limits and other recordings come into the middle of a trace."""
+"""The log stays whole when threads, forks, limits and other recordings come into the middle of a
+trace.
+"""
 
 import collections
 import json
@@ -33,7 +35,11 @@ def test_each_line_names_a_field_once_and_the_last_line_counts_them_all(tmp_path
 
 
 def without_ids(event):
-    return {name: value for name, value in event.items() if name not in ("ts", "run") and not name.endswith("_id")}
+    return {
+        name: value
+        for name, value in event.items()
+        if name not in ("ts", "run") and not name.endswith("_id")
+    }
 
 
 def test_threads_that_trace_and_log_at_once_lose_and_tear_nothing(tmp_path):
@@ -57,7 +63,11 @@ def test_threads_that_trace_and_log_at_once_lose_and_tear_nothing(tmp_path):
     assert script(tmp_path, source, GRAPHLOG="annotation,mine").returncode == 0
     *events, last = read_log(tmp_path)
     assert last["counts"] == collections.Counter(e["event"] for e in events)
-    assert (last["counts"]["seq_nr.assigned"], last["counts"]["step"], last["dropped"]) == (2000, 2000, 0)
+    assert (last["counts"]["seq_nr.assigned"], last["counts"]["step"], last["dropped"]) == (
+        2000,
+        2000,
+        0,
+    )
     assert max(collections.Counter(e["span_id"] for e in events).values()) <= MAX_EVENTS
 
 
@@ -80,7 +90,10 @@ def test_no_line_follows_the_last_when_recording_ends_under_a_tracing_thread(tmp
                 graphlog.disable()
     """
     assert warnings_in(script(tmp_path, source).stderr) == []
-    logs = [[*map(json.loads, file.read_bytes().splitlines())] for file in tmp_path.glob("runs-*/latest/*.jsonl")]
+    logs = [
+        [*map(json.loads, file.read_bytes().splitlines())]
+        for file in tmp_path.glob("runs-*/latest/*.jsonl")
+    ]
     assert sum(len(named(log, "seq_nr.assigned")) for log in logs) > 100
     for *events, last in logs:
         assert last["counts"] == collections.Counter(e["event"] for e in events)
@@ -143,14 +156,21 @@ def test_the_size_cap_holds_in_the_middle_of_a_trace(tmp_path):
 def test_a_child_forked_in_the_middle_of_a_trace_writes_to_its_own_file(tmp_path):
     traced_chain(tmp_path, "os.fork() and os.wait()")
     logs = [[*map(json.loads, file.read_bytes().splitlines())] for file in log_files(tmp_path)]
-    assert sorted(len(named(log, "seq_nr.assigned", target="aten.sin.default")) for log in logs) == [150, 200]
+    assert sorted(
+        len(named(log, "seq_nr.assigned", target="aten.sin.default")) for log in logs
+    ) == [150, 200]
     assert [len({e["pid"] for e in log}) for log in logs] == [1, 1]
 
 
 def test_a_recording_that_begins_in_the_middle_of_a_trace_misses_nothing_from_then_on(tmp_path):
     then = "    print(sum(e.get('target') == 'aten.sin.default' for e in run.events))"
-    done, events = traced_chain(tmp_path, "global run; run = stack.enter_context(graphlog.capture())", then)
-    assert (int(done.stdout), len(named(events, "seq_nr.assigned", target="aten.sin.default"))) == (150, 200)
+    done, events = traced_chain(
+        tmp_path, "global run; run = stack.enter_context(graphlog.capture())", then
+    )
+    assert (int(done.stdout), len(named(events, "seq_nr.assigned", target="aten.sin.default"))) == (
+        150,
+        200,
+    )
 
 
 def test_a_recording_that_another_thread_begins_and_ends_has_the_nodes_in_between():

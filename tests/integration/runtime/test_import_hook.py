@@ -4,7 +4,10 @@ import pytest
 
 from support import named, read_log, script, warnings_in
 
-COMPILE = 'torch.compile(torch.nn.Sequential(torch.nn.Tanh()), backend="aot_eager")(torch.ones(2, requires_grad=True))'
+COMPILE = (
+    'torch.compile(torch.nn.Sequential(torch.nn.Tanh()), backend="aot_eager")(torch.ones(2, '
+    "requires_grad=True))"
+)
 
 
 @pytest.mark.parametrize("offset", [0, 1], ids=["before_ours", "after_ours"])
@@ -52,9 +55,14 @@ def test_hooks_at_the_ends_are_popped_as_usual_and_the_list_is_left_as_it_was(tm
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(("installed", "start"), [("before", "torch"), ("before", "torch."), ("after", "torch")])
+@pytest.mark.parametrize(
+    ("installed", "start"), [("before", "torch"), ("before", "torch."), ("after", "torch")]
+)
 def test_a_hook_that_loads_torch_by_itself(tmp_path, installed, start):
-    """As that of an editable install does. If it comes after us, we notice at the first graph, and say so."""
+    """As that of an editable install does.
+
+    If it comes after us, we notice at the first graph, and say so.
+    """
     source = f"""
         import sys
         from importlib.machinery import PathFinder
@@ -72,5 +80,7 @@ def test_a_hook_that_loads_torch_by_itself(tmp_path, installed, start):
     assert done.returncode == 0, done.stderr
     events, warnings = read_log(tmp_path), warnings_in(done.stderr)
     assert named(events, "meta.copied", target="aten.tanh_backward.default")
-    assert ["another import hook" in warning for warning in warnings] == [True] * (installed == "after")
+    assert ["another import hook" in warning for warning in warnings] == [True] * (
+        installed == "after"
+    )
     assert len(named(events, "probe.failed")) == len(warnings)

@@ -17,7 +17,15 @@ SPAWN = """
 
 
 def test_the_process_group_gives_the_rank_when_the_variable_counts_nodes(tmp_path):
-    done = script(tmp_path, SPAWN, GRAPHLOG="mine", GRAPHLOG_RANKS="1-2", RANK=0, WORLD_SIZE=1, GLOO_SOCKET_IFNAME="lo")
+    done = script(
+        tmp_path,
+        SPAWN,
+        GRAPHLOG="mine",
+        GRAPHLOG_RANKS="1-2",
+        RANK=0,
+        WORLD_SIZE=1,
+        GLOO_SOCKET_IFNAME="lo",
+    )
     assert (done.returncode, warnings_in(done.stderr)) == (0, []), done.stderr
     events = read_log(tmp_path)
     assert [(e["rank"], e["really"]) for e in named(events, "hello")] == [(1, 1), (2, 2)]

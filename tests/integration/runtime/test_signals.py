@@ -1,4 +1,6 @@
-"""What a job's signal handler raises reaches the job, wherever in our code Python happens to run it."""
+"""What a job's signal handler raises reaches the job, wherever in our code Python happens to run
+it.
+"""
 
 import bdb
 import json
@@ -25,7 +27,8 @@ def test_quitting_the_debugger_in_a_probe_stops_the_job():
             sys.settrace(before)
 
 
-# Python runs a handler where a function begins and where a C function returns. This signals at each such place of ours.
+# Python runs a handler where a function begins and where a C function returns. This signals at each
+# such place of ours.
 SWEEP = """
     import inspect, json, signal, sys
     import torch, graphlog
@@ -81,7 +84,9 @@ SWEEP = """
 """
 
 
-@pytest.mark.parametrize(("error", "export"), [("TimeoutError", "json"), ("SystemExit", "json,console")])
+@pytest.mark.parametrize(
+    ("error", "export"), [("TimeoutError", "json"), ("SystemExit", "json,console")]
+)
 def test_no_place_swallows_it_and_the_next_trace_is_recorded_as_usual(tmp_path, error, export):
     done = script(tmp_path, SWEEP, error, GRAPHLOG="annotation,mine", GRAPHLOG_EXPORT=export)
     assert done.returncode == 0, done.stderr[-3000:]

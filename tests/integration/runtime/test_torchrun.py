@@ -19,14 +19,25 @@ dist.init_process_group("gloo")
 
 
 def torchrun(folder, *options, **env):
-    result = python(folder, "-m", "torch.distributed.run", "--monitor-interval=0.05", *options, "train.py", **env)
+    result = python(
+        folder,
+        "-m",
+        "torch.distributed.run",
+        "--monitor-interval=0.05",
+        *options,
+        "train.py",
+        **env,
+    )
     assert result.returncode == 0, result.stderr
     return result
 
 
 def ranks_by_run(folder):
     runs = [run for run in (folder / "graphlog-runs").iterdir() if run.name != "latest"]
-    return [sorted(int(file.name.split("-")[0].removeprefix("rank")) for file in run.iterdir()) for run in runs]
+    return [
+        sorted(int(file.name.split("-")[0].removeprefix("rank")) for file in run.iterdir())
+        for run in runs
+    ]
 
 
 def test_ddp_is_one_run_and_one_trace_and_its_ranks_are_told_once(tmp_path, collector):
@@ -46,7 +57,8 @@ dist.destroy_process_group()
     assert of_spans(spans) == of_lines(read_log(tmp_path))
     assert sorted(span.name for span in spans if not span.parent_id) == ["run rank 0", "run rank 1"]
 
-    for host, file in enumerate(log_files(tmp_path)):  # as if each had been copied from a node's own disk
+    # As if each had been copied from a node's own disk.
+    for host, file in enumerate(log_files(tmp_path)):
         folder = tmp_path / "gathered" / f"host{host}" / file.resolve().parent.name
         folder.mkdir(parents=True)
         shutil.copy(file, folder)
@@ -85,11 +97,19 @@ dist.barrier()
 dist.destroy_process_group()
 """
     (tmp_path / "train.py").write_text(TRAINING + GROUP + steps)
-    result = torchrun(tmp_path, "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1", GRAPHLOG="annotation")
+    result = torchrun(
+        tmp_path,
+        "--nproc-per-node=2",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        GRAPHLOG="annotation",
+    )
     assert not warnings_in(result.stderr)
     lines, logs = read_log(tmp_path), tmp_path / "graphlog-runs"
     for word in ("addmm", "all_gather"):
-        assert {line["rank"] for line in named(lines, "meta.indexed") if word in line["target"]} == {0, 1}
+        assert {
+            line["rank"] for line in named(lines, "meta.indexed") if word in line["target"]
+        } == {0, 1}
     assert "rank 1, which differs from rank 0" in cli("summary", logs).stdout
     findings = json.loads(cli("check", "--json", logs).stdout)["findings"]
     assert {found["rank"] for found in findings if found.get("text") == "h[1:3] = self.w"} == {1}
@@ -97,7 +117,9 @@ dist.destroy_process_group()
 
 
 def test_a_restart_stays_in_its_run_and_the_next_launch_does_not(tmp_path, free_port):
-    """All from one recording parent, on one port, with the default id; then without torchrun's error files."""
+    """All from one recording parent, on one port, with the default id; then without torchrun's
+    error files.
+    """
     fail_once = """
 import glob, time
 if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0" and os.environ["RANK"] == "0":
@@ -119,7 +141,12 @@ main([*options, "--log-dir", os.devnull, *behind_a_shell])
     assert result.returncode == 0, result.stderr
     assert ranks_by_run(tmp_path) == [[0, 0, 1, 1]] * 3
     starts = named(read_log(tmp_path), "run.started")
-    assert sorted((line["restart"], line["rank"]) for line in starts) == [(0, 0), (0, 1), (1, 0), (1, 1)]
+    assert sorted((line["restart"], line["rank"]) for line in starts) == [
+        (0, 0),
+        (0, 1),
+        (1, 0),
+        (1, 1),
+    ]
 
 
 @pytest.mark.parametrize("backend", ["c10d", "static"])
@@ -127,7 +154,11 @@ def test_two_agents_share_a_run_and_their_next_launch_gets_another(tmp_path, fre
     (tmp_path / "train.py").write_text(HELLO)
 
     def agent(node):
-        options = [f"--rdzv-backend={backend}", f"--rdzv-endpoint=127.0.0.1:{free_port}", "--rdzv-id=same"]
+        options = [
+            f"--rdzv-backend={backend}",
+            f"--rdzv-endpoint=127.0.0.1:{free_port}",
+            "--rdzv-id=same",
+        ]
         options += ["--nnodes=2", f"--node-rank={node}", "--local-addr=127.0.0.1"]
         return torchrun(tmp_path, *options, GRAPHLOG="mine").stderr
 

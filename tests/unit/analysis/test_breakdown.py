@@ -13,7 +13,9 @@ TIME = Measure(("forward", "backward", "shared"), ("forward", "backward"), noise
 
 
 def by_module(amounts, measure=BYTES, depth=None, extras=None):
-    items = [Item({"module": module}, {measure.added[0]: amount}) for module, amount in amounts.items()]
+    items = [
+        Item({"module": module}, {measure.added[0]: amount}) for module, amount in amounts.items()
+    ]
     return Breakdown.of(items, measure, Grouping(depth=depth), extras)
 
 
@@ -22,7 +24,11 @@ def names(branches):
 
 
 def layers(*mlps):
-    return {f"layers.{n}.{part}": v for n, mlp in enumerate(mlps) for part, v in (("mlp", mlp), ("attn", 50))}
+    return {
+        f"layers.{n}.{part}": v
+        for n, mlp in enumerate(mlps)
+        for part, v in (("mlp", mlp), ("attn", 50))
+    }
 
 
 @pytest.mark.parametrize(
@@ -39,7 +45,12 @@ def layers(*mlps):
 def test_each_item_is_in_one_row(by, expected):
     line = {"file": "m.py", "line": 3}
     items = [
-        Item({"module": "a.b", "module_class": "Linear", "custom": {"stage": 0}} | line, {"saved": 1}, "aten.mm", "k"),
+        Item(
+            {"module": "a.b", "module_class": "Linear", "custom": {"stage": 0}} | line,
+            {"saved": 1},
+            "aten.mm",
+            "k",
+        ),
         Item(line, {"saved": 2, "recomputed": 100}),
         Item(None, {"saved": 4}, "aten.mm"),
     ]
@@ -56,29 +67,50 @@ def test_a_wrong_grouping_is_refused(arguments):
 
 def test_depth_adds_up_what_then_has_one_name():
     rows = by_module(layers(1, 2) | {"head": 7}, depth=2).data()["rows"]
-    assert [(row["name"], row["saved"]) for row in rows] == [("layers.1", 52), ("layers.0", 51), ("head", 7)]
+    assert [(row["name"], row["saved"]) for row in rows] == [
+        ("layers.1", 52),
+        ("layers.0", 51),
+        ("head", 7),
+    ]
 
 
 def test_bytes_fold_only_when_they_are_equal():
-    assert names(tree(by_module(layers(100, 100, 100)))) == ["layers.*", "layers.*.mlp", "layers.*.attn"]
+    assert names(tree(by_module(layers(100, 100, 100)))) == [
+        "layers.*",
+        "layers.*.mlp",
+        "layers.*.attn",
+    ]
     (whole,) = tree(by_module(layers(100, 101, 100)))
-    assert [(branch.name, branch.layers) for branch in whole.children] == [("layers.*", [0, 2]), ("layers.1", [])]
+    assert [(branch.name, branch.layers) for branch in whole.children] == [
+        ("layers.*", [0, 2]),
+        ("layers.1", []),
+    ]
 
 
 def test_times_fold_unless_one_stands_out():
     (whole,) = tree(by_module(layers(100, 108, 300, 95), TIME))
-    assert [(branch.name, branch.layers) for branch in whole.children] == [("layers.*", [0, 1, 3]), ("layers.2", [])]
+    assert [(branch.name, branch.layers) for branch in whole.children] == [
+        ("layers.*", [0, 1, 3]),
+        ("layers.2", []),
+    ]
 
 
 def test_a_layer_that_changed_stands_out_against_another_run():
     now, before = by_module(layers(100, 100, 100)), by_module(layers(100, 40, 100) | {"gone": 5})
     assert names(tree(now, before))[:3] == ["layers", "layers.1", "layers.1.mlp"]
     data = now.data(before)
-    assert {row["name"]: row["change"] for row in data["rows"] if row["change"]} == {"layers.1.mlp": 60, "gone": -5}
+    assert {row["name"]: row["change"] for row in data["rows"] if row["change"]} == {
+        "layers.1.mlp": 60,
+        "gone": -5,
+    }
     assert (data["change"], data["against"]) == (55, {"total": 395})
 
 
-@given(st.dictionaries(st.lists(st.sampled_from("ab012"), min_size=1, max_size=4).map(".".join), st.integers(1, 3)))
+@given(
+    st.dictionaries(
+        st.lists(st.sampled_from("ab012"), min_size=1, max_size=4).map(".".join), st.integers(1, 3)
+    )
+)
 def test_children_add_up_to_their_parent(amounts):
     def check(branches, total):
         assert sum(branch.values["saved"] for branch in branches) == total
@@ -90,7 +122,9 @@ def test_children_add_up_to_their_parent(amounts):
 
 
 def test_the_text():
-    breakdown = by_module(layers(100, 100) | {"layers.0": 25, "layers.1": 25}, TIME, extras={"outside": 50, "none": 0})
+    breakdown = by_module(
+        layers(100, 100) | {"layers.0": 25, "layers.1": 25}, TIME, extras={"outside": 50, "none": 0}
+    )
     assert render(breakdown.divided_by(0.1), duration) == [
         "module                     total  forward   share",
         "layers.* (2 alike: 0-1)  3.50 ms  3.50 ms   87.5%  ██████████████",
@@ -103,6 +137,11 @@ def test_the_text():
 
 
 def test_the_limit_keeps_the_rest_in_one_line():
-    lines = render(by_module({"a": 3072, "b": 512, "c": 512}), size, by_module({"a": 4096, "b": 512, "c": 512}), 1)
+    lines = render(
+        by_module({"a": 3072, "b": 512, "c": 512}),
+        size,
+        by_module({"a": 4096, "b": 512, "c": 512}),
+        1,
+    )
     assert lines[1].split()[:7] == ["a", "3.00", "KiB", "4.00", "KiB", "-1.00", "KiB"]
     assert lines[2].startswith("(2 more; see --limit)  1.00 KiB")

@@ -16,7 +16,11 @@ def test_doctor_without_torch_or_a_folder(tmp_path):
 
 @pytest.mark.parametrize(
     ("args", "says"),
-    [(["chekc"], "Did you mean 'check'?"), (["run"], "name a script"), (["run", "x.py"], "no such file")],
+    [
+        (["chekc"], "Did you mean 'check'?"),
+        (["run"], "name a script"),
+        (["run", "x.py"], "no such file"),
+    ],
 )
 def test_a_wrong_call(args, says):
     done = cli(*args)
@@ -24,8 +28,17 @@ def test_a_wrong_call(args, says):
 
 
 def test_head_ends_it_quietly(demo):
-    command = [sys.executable, "-m", "graphlog", "query", "--csv", "SELECT node FROM events, range(2000)"]
-    with subprocess.Popen(command, cwd=demo, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+    command = [
+        sys.executable,
+        "-m",
+        "graphlog",
+        "query",
+        "--csv",
+        "SELECT node FROM events, range(2000)",
+    ]
+    with subprocess.Popen(
+        command, cwd=demo, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
         assert child.stdout.readline() == b"node\n"
         child.stdout.close()
         assert child.stderr.read() == b""

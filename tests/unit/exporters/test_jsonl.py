@@ -24,7 +24,9 @@ def test_an_unwritable_folder(tmp_path):
 
 
 def test_the_size_cap_says_when_it_bites(tmp_path):
-    assert "GRAPHLOG_MAX_SIZE" in survives(script(tmp_path, BUSY, GRAPHLOG="mine", GRAPHLOG_MAX_SIZE="10kB"))
+    assert "GRAPHLOG_MAX_SIZE" in survives(
+        script(tmp_path, BUSY, GRAPHLOG="mine", GRAPHLOG_MAX_SIZE="10kB")
+    )
     events = read_log(tmp_path)
     assert [e["event"] for e in events[-2:]] == ["log.capped", "run.finished"]
     assert events[-1]["dropped"] + len(named(events, "tick")) == 500
@@ -85,11 +87,16 @@ def test_a_job_that_closes_all_descriptors_keeps_its_files_to_itself(tmp_path, t
         assert "2 dropped by json" in done.stderr
     else:
         assert (done.returncode, warnings_in(done.stderr)) == (0, [])
-        assert [e["event"] for e in read_log(tmp_path)[1:]] == ["before", *["after"] * len(then), "run.finished"]
+        assert [e["event"] for e in read_log(tmp_path)[1:]] == [
+            "before",
+            *["after"] * len(then),
+            "run.finished",
+        ]
 
 
 @pytest.mark.parametrize(
-    "change", ["os.remove(path)", "os.remove(path), open(path, 'w').close()", "os.truncate(path, 0)"]
+    "change",
+    ["os.remove(path)", "os.remove(path), open(path, 'w').close()", "os.truncate(path, 0)"],
 )
 def test_a_log_that_is_deleted_or_replaced_is_not_said_to_be_written(tmp_path, change):
     program = f"""{LOGGER}

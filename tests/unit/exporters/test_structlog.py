@@ -21,12 +21,22 @@ def test_capture_logs_sees_every_event_with_its_level(log):
         log.warning("bucket.formed", size=4096, text="100%s")
         graphlog.disable()
     levels = [(event["event"], event["log_level"]) for event in seen]
-    assert levels == [("run.started", "info"), ("bucket.formed", "warning"), ("run.finished", "info")]
-    assert seen[1] | {"size": 4096, "text": "100%s", "artifact": "mine", "logger": "my.module"} == seen[1]
+    assert levels == [
+        ("run.started", "info"),
+        ("bucket.formed", "warning"),
+        ("run.finished", "info"),
+    ]
+    assert (
+        seen[1] | {"size": 4096, "text": "100%s", "artifact": "mine", "logger": "my.module"}
+        == seen[1]
+    )
 
 
 def test_the_applications_processors_and_renderer_apply(log, capsys):
-    processors = [lambda logger, level, event: {"job": 7, "event": event["event"]}, structlog.processors.JSONRenderer()]
+    processors = [
+        lambda logger, level, event: {"job": 7, "event": event["event"]},
+        structlog.processors.JSONRenderer(),
+    ]
     structlog.configure(processors=processors, logger_factory=structlog.PrintLoggerFactory())
     log.info("tick")
     assert capsys.readouterr().out.splitlines()[-1] == '{"job": 7, "event": "tick"}'

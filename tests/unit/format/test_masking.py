@@ -14,7 +14,10 @@ from graphlog.format.masking import masked_command
         ("https://store/x?sig=abc", "https://store/x?sig=***"),
         ("--login hf_abcdefghijklmnop", "--login ***"),
         ("--use-auth --steps 3", "--use-auth --steps 3"),
-        ("--max-tokens 5 --tokenizer gpt2 --author me", "--max-tokens 5 --tokenizer gpt2 --author me"),
+        (
+            "--max-tokens 5 --tokenizer gpt2 --author me",
+            "--max-tokens 5 --tokenizer gpt2 --author me",
+        ),
     ],
 )
 def test_secrets_on_the_command_line(command, masked):

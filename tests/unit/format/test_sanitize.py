@@ -63,7 +63,8 @@ def test_each_limit_cuts_and_says_so():
     for _ in range(10**5):
         deep = [deep]
     assert (
-        json.dumps(sanitize(deep)) == "[" * limits.MAX_DEPTH + '"[cut] deeper than 6 levels"' + "]" * limits.MAX_DEPTH
+        json.dumps(sanitize(deep))
+        == "[" * limits.MAX_DEPTH + '"[cut] deeper than 6 levels"' + "]" * limits.MAX_DEPTH
     )
 
 
@@ -77,10 +78,20 @@ def test_a_label_that_would_explode_leaves_room_for_its_neighbours():
 
 
 _text = st.text(st.characters(exclude_categories=[]))
-_leaves = st.none() | st.booleans() | st.integers() | st.floats() | _text | st.binary() | st.complex_numbers()
+_leaves = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | _text
+    | st.binary()
+    | st.complex_numbers()
+)
 _anything = st.recursive(
     _leaves | st.builds(object) | st.decimals(allow_nan=False) | st.dates(),
-    lambda inner: st.lists(inner) | st.dictionaries(_leaves, inner) | st.builds(Config, inner, inner),
+    lambda inner: (
+        st.lists(inner) | st.dictionaries(_leaves, inner) | st.builds(Config, inner, inner)
+    ),
     max_leaves=12,
 )
 

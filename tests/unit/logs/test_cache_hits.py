@@ -1,7 +1,8 @@
 """A cache hit is filled in from the compile that made the entry.
 
-tests/data/cache-hits.jsonl.gz has three recordings of one Inductor program with `passes` on. The first filled the
-caches, the second had an AOTAutograd hit, and the third had only the FX graph cache on.
+tests/data/cache-hits.jsonl.gz has three recordings of one Inductor program with `passes` on. The
+first filled the caches, the second had an AOTAutograd hit, and the third had only the FX graph
+cache on.
 """
 
 import gzip
@@ -20,13 +21,18 @@ from support import ROOT, cli, named, write_log
 def recorded():
     lines = gzip.decompress((ROOT / "tests/data/cache-hits.jsonl.gz").read_bytes()).splitlines()
     events = [json.loads(line) for line in lines]
-    return {run: [event for event in events if event["run"] == run] for run in ("first", "second", "third")}
+    return {
+        run: [event for event in events if event["run"] == run]
+        for run in ("first", "second", "third")
+    }
 
 
 @pytest.fixture
 def save(tmp_path):
     def save(events, run=None, later=0, **envelope):
-        """Writes one process's log into the folder of runs, with counts that match, and returns its run's folder."""
+        """Writes one process's log into the folder of runs, with counts that match, and returns its
+        run's folder.
+        """
         run = run or events[0]["run"]
         events = [event | {"run": run, "ts": event["ts"] + later} | envelope for event in events]
         for last in named(events, "run.finished"):
@@ -43,7 +49,10 @@ def checked(run):
 
 
 def findings(run, *without):
-    return [{k: v for k, v in found.items() if k not in ("pid", *without)} for found in checked(run)["findings"]]
+    return [
+        {k: v for k, v in found.items() if k not in ("pid", *without)}
+        for found in checked(run)["findings"]
+    ]
 
 
 def replaced(events, *pairs):
@@ -59,7 +68,9 @@ def with_settings(events, **settings):
 
 
 def without_passes(events):
-    return with_settings([event for event in events if event["artifact"] != "passes"], artifacts=["annotation"])
+    return with_settings(
+        [event for event in events if event["artifact"] != "passes"], artifacts=["annotation"]
+    )
 
 
 @pytest.mark.parametrize("name", ["second", "third"])
@@ -70,7 +81,9 @@ def test_a_later_run_reads_like_the_first(recorded, save, name):
     assert cli("diff", first, later).returncode == 0
     for question in (["why", "cos"], ["label", "stage"], ["check"]):
         done = cli(*question, later)
-        assert (done.stdout + done.stderr).count("the graphs are those that run first compiled") == 1
+        assert (done.stdout + done.stderr).count(
+            "the graphs are those that run first compiled"
+        ) == 1
     assert cli("why", "cos", later).stdout == cli("why", "cos", first).stdout
     assert graphlog.read(later).findings() == checked(later)["findings"]
 
@@ -81,7 +94,9 @@ def test_the_runs_own_lines_stay_as_they_are(recorded, save):
     count = len(recorded["second"])
     assert json.loads(cli("summary", run, "--json").stdout)["events"] == count
     assert (
-        len(graphlog.read(run).events) == graphlog.read(run).query("SELECT count(*) FROM events").fetchone()[0] == count
+        len(graphlog.read(run).events)
+        == graphlog.read(run).query("SELECT count(*) FROM events").fetchone()[0]
+        == count
     )
 
 
@@ -95,7 +110,10 @@ def test_borrowed_lines_do_not_hide_a_missing_one(recorded, save):
 
 
 def before_the_backward(events):
-    return [*events[: events.index(named(events, "phase.started", phase="backward")[0])], events[-1]]
+    return [
+        *events[: events.index(named(events, "phase.started", phase="backward")[0])],
+        events[-1],
+    ]
 
 
 UNFIT = {
@@ -104,7 +122,11 @@ UNFIT = {
     "filtered": lambda e: with_settings(e, modules=["a"]),
     "no backward": before_the_backward,
     "killed in the compile": lambda e: e[: len(e) // 2],
-    "a failed probe": lambda e: [e[0], e[0] | {"event": "probe.failed", "message": "it raised"}, *e[1:]],
+    "a failed probe": lambda e: [
+        e[0],
+        e[0] | {"event": "probe.failed", "message": "it raised"},
+        *e[1:],
+    ],
     "later": lambda e: [x | {"ts": x["ts"] + 10**10} for x in e],
 }
 
@@ -134,13 +156,19 @@ def test_a_log_that_was_saved_elsewhere_borrows_nothing(recorded, save, tmp_path
 def test_another_rank_of_the_same_run_can_have_made_the_entry(recorded, save):
     save(recorded["first"], "job", later=10**9, rank=1)  # its clock is ahead
     found = findings(save(recorded["second"], "job"))
-    assert [f | {"rank": 1} for f in found if f["rank"] == 0] == [f for f in found if f["rank"] == 1] != []
+    assert (
+        [f | {"rank": 1} for f in found if f["rank"] == 0]
+        == [f for f in found if f["rank"] == 1]
+        != []
+    )
 
 
 def test_a_hit_on_an_earlier_compile_of_the_process_gets_graphs_of_its_own(recorded, save):
     again = replaced(recorded["second"][1:], ('"0/0"', '"1/0"'), ('"dynamo-0"', '"dynamo-99"'))
     run = save([*recorded["first"][:-1], *again], "job", pid=1)
-    first, second = ([f for f in findings(run, "graph") if f["compile_id"] == each] for each in ("0/0", "1/0"))
+    first, second = (
+        [f for f in findings(run, "graph") if f["compile_id"] == each] for each in ("0/0", "1/0")
+    )
     assert [found | {"compile_id": "0/0"} for found in second] == first != []
     one, other = (compile for compile in whole_compiles(Log.find([run])) if compile.compile_id)
     assert one.graphs.keys().isdisjoint(other.graphs)
@@ -174,14 +202,19 @@ def test_each_run_gets_only_the_passes_that_it_asked_for(recorded, save):
     assert (checked(run)["gaps"], [found for found in findings(run) if "pass" in found]) == ([], [])
     save(without_passes(recorded["first"]), "without")
     result = checked(save(recorded["second"]))
-    assert (result["findings"] != [], "Inductor's passes" in result["gaps"][0]["cause"]) == (True, True)
+    assert (result["findings"] != [], "Inductor's passes" in result["gaps"][0]["cause"]) == (
+        True,
+        True,
+    )
 
 
 def test_events_that_this_version_does_not_know_are_borrowed_too(recorded, save):
     first = list(recorded["first"])
     for name in ("partition", "backward"):
         (phase,) = named(first, "phase.started", phase=name)
-        first.insert(first.index(phase) + 1, phase | {"event": "bucket.formed", "artifact": "bucketing"})
+        first.insert(
+            first.index(phase) + 1, phase | {"event": "bucket.formed", "artifact": "bucketing"}
+        )
     save(first)
     borrowed = named(Log.find([save(recorded["second"])]).events(), "bucket.formed", run="second")
     assert [event["phase"] for event in borrowed] == ["partition", "backward"]

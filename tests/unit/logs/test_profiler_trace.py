@@ -10,7 +10,16 @@ from graphlog.runtime.errors import GraphlogError
 
 
 def event(cat, name, ts, dur, tid=1, **args):
-    return {"ph": "X", "cat": cat, "name": name, "ts": ts, "dur": dur, "pid": 7, "tid": tid, "args": args}
+    return {
+        "ph": "X",
+        "cat": cat,
+        "name": name,
+        "ts": ts,
+        "dur": dur,
+        "pid": 7,
+        "tid": tid,
+        "args": args,
+    }
 
 
 EVENTS = [
@@ -40,7 +49,11 @@ def test_gpu_work_belongs_to_the_operator_that_launched_it(tmp_path, content):
     (path := tmp_path / "trace.json").write_bytes(content)
     trace = read_trace(path)
     assert (trace.rank, trace.device) == (3, "cuda")
-    launched = {each.name: [work.name for work in each.gpu_work()] for ranges in trace.threads for each in ranges}
+    launched = {
+        each.name: [work.name for work in each.gpu_work()]
+        for ranges in trace.threads
+        for each in ranges
+    }
     assert launched == {"aten::linear": ["Memset", "gemm"], "triton_poi_0": ["triton_poi_0"]}
     assert [each.name for each in trace.unlaunched] == ["launched before the profiler started"]
     assert sum(each.dur for each in trace.gpu_work) == 14.5

@@ -22,8 +22,12 @@ SAVED_AS = {
     "utf-16": lambda data: data.decode().encode("utf-16"),
     "blank lines and spaces": lambda data: b"\n" + data.replace(b"\n", b"  \n\n  "),
     "no last newline": bytes.rstrip,
-    "grep's file names": lambda data: b"".join(b"runs/a.jsonl:" + line for line in data.splitlines(True)),
-    "spaces after colons": lambda data: "\n".join(json.dumps(json.loads(x)) for x in data.splitlines()).encode(),
+    "grep's file names": lambda data: b"".join(
+        b"runs/a.jsonl:" + line for line in data.splitlines(True)
+    ),
+    "spaces after colons": lambda data: "\n".join(
+        json.dumps(json.loads(x)) for x in data.splitlines()
+    ).encode(),
 }
 QUESTIONS = [["check", "--json"], ["summary"], ["why", "clone"]]
 
@@ -31,12 +35,19 @@ QUESTIONS = [["check", "--json"], ["summary"], ["why", "clone"]]
 @pytest.fixture
 def later_log(events, tmp_path_factory):
     """Another run, which started later."""
-    later = [event | {"run": "later", "pid": 1, "ts": event["ts"] + 10**9} for event in events if "node" not in event]
+    later = [
+        event | {"run": "later", "pid": 1, "ts": event["ts"] + 10**9}
+        for event in events
+        if "node" not in event
+    ]
     return write_log(tmp_path_factory.mktemp("later") / "later.jsonl", later)
 
 
 def answers(*logs):
-    return [(done.returncode, done.stdout, done.stderr) for done in (cli(*question, *logs) for question in QUESTIONS)]
+    return [
+        (done.returncode, done.stdout, done.stderr)
+        for done in (cli(*question, *logs) for question in QUESTIONS)
+    ]
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
@@ -46,7 +57,9 @@ def test_a_saved_log_reads_like_a_clean_one(demo_log, tmp_path, form):
 
 
 def test_concatenated_logs_read_like_separate_ones(demo_log, later_log, tmp_path):
-    (joined := tmp_path / "all.jsonl").write_bytes(later_log.read_bytes() + b"\xef\xbb\xbf" + demo_log.read_bytes())
+    (joined := tmp_path / "all.jsonl").write_bytes(
+        later_log.read_bytes() + b"\xef\xbb\xbf" + demo_log.read_bytes()
+    )
     assert answers(joined) == answers(later_log, demo_log)
 
 
@@ -116,15 +129,25 @@ def test_the_commands_never_import_torch(demo_log, tmp_path):
 
 
 def test_a_version_1_log_opens_whole():
-    """A recording of the demo in the first format, with its folders renamed. It must never be recorded again."""
+    """A recording of the demo in the first format, with its folders renamed.
+
+    It must never be recorded again.
+    """
     log = ROOT / "tests/data/version-1.jsonl.gz"
     summary = json.loads(cli("summary", log, "--json").stdout)
-    assert (summary["events"], summary["unreadable"]) == (len(gzip.decompress(log.read_bytes()).splitlines()), [])
-    found = [f for f in json.loads(cli("check", log, "--json").stdout)["findings"] if f["severity"] == "error"]
+    assert (summary["events"], summary["unreadable"]) == (
+        len(gzip.decompress(log.read_bytes()).splitlines()),
+        [],
+    )
+    found = [
+        f
+        for f in json.loads(cli("check", log, "--json").stdout)["findings"]
+        if f["severity"] == "error"
+    ]
     assert len(found) == 28
-    assert {(f["owner"]["module"], f["owner"]["custom"]["stage"], f["owner"]["line"]) for f in found} == {
-        (f"layers.{layer}.rope", layer // 2, 10) for layer in range(4)
-    }
+    assert {
+        (f["owner"]["module"], f["owner"]["custom"]["stage"], f["owner"]["line"]) for f in found
+    } == {(f"layers.{layer}.rope", layer // 2, 10) for layer in range(4)}
 
 
 _values = st.sampled_from(
@@ -138,7 +161,9 @@ def small_log(demo, tmp_path_factory):
     seen = Counter()
     kept = []
     for event in read_log(demo):
-        seen[kind := (event["event"], event.get("graph"), event.get("reason"), event.get("role"))] += 1
+        seen[
+            kind := (event["event"], event.get("graph"), event.get("reason"), event.get("role"))
+        ] += 1
         if seen[kind] <= 2:
             kept.append(event)
     return write_log(tmp_path_factory.mktemp("small") / "small.jsonl", kept)

@@ -22,7 +22,8 @@ def test_a_third_party_exporter_is_found_by_entry_point(tmp_path):
 )
 def test_an_exporter_that_raises_or_hangs_harms_no_other(tmp_path, fault, says):
     install_exporter(
-        tmp_path, f"def __init__(self, info): pass\ndef export(self, events): {fault}\ndef close(self): pass"
+        tmp_path,
+        f"def __init__(self, info): pass\ndef export(self, events): {fault}\ndef close(self): pass",
     )
     done = script(tmp_path, BUSY, GRAPHLOG="mine", GRAPHLOG_EXPORT="theirs,json", timeout=60)
     assert says in survives(done)
@@ -41,7 +42,9 @@ def test_an_exporters_broken_pipe_does_not_kill_a_job_that_allows_sigpipe(tmp_pa
     """
     install_exporter(tmp_path, body)
     source = "\n    import signal; signal.signal(signal.SIGPIPE, signal.SIG_DFL)" + BUSY
-    assert "BrokenPipeError" in survives(script(tmp_path, source, GRAPHLOG="mine", GRAPHLOG_EXPORT="theirs"))
+    assert "BrokenPipeError" in survives(
+        script(tmp_path, source, GRAPHLOG="mine", GRAPHLOG_EXPORT="theirs")
+    )
 
 
 BUFFER = """
@@ -52,7 +55,9 @@ BUFFER = """
 
 
 def test_exporters_close_side_by_side_and_a_close_that_hangs_is_no_success(tmp_path):
-    hangs = "def __init__(self, info): pass\ndef export(self, events): pass\ndef close(self): input()"
+    hangs = (
+        "def __init__(self, info): pass\ndef export(self, events): pass\ndef close(self): input()"
+    )
     install_exporter(tmp_path, hangs.replace("input()", "__import__('time').sleep(600)"), "hangs")
     install_exporter(tmp_path, BUFFER, "buffer")
     done = script(tmp_path, BUSY, GRAPHLOG="mine", GRAPHLOG_EXPORT="hangs,buffer", timeout=60)

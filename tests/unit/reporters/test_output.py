@@ -26,7 +26,9 @@ def test_a_failure_leaves_the_earlier_output(tmp_path, events, command):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["log.jsonl", "out"]
 
 
-@pytest.mark.parametrize(("output", "message"), [(".", "it is a folder"), ("missing/out", "No such file")])
+@pytest.mark.parametrize(
+    ("output", "message"), [(".", "it is a folder"), ("missing/out", "No such file")]
+)
 def test_an_output_that_cannot_be_written_is_named(tmp_path, demo, output, message):
     done = cli("export", "--to", "parquet", demo / "graphlog-runs", "-o", tmp_path / output)
     assert done.returncode == 2

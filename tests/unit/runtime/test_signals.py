@@ -34,7 +34,15 @@ class Callable:
 
 
 @pytest.mark.parametrize(
-    "handler", [plain, without_arguments, only_once, functools.partial(with_more, 1), Callable(), Callable().__call__]
+    "handler",
+    [
+        plain,
+        without_arguments,
+        only_once,
+        functools.partial(with_more, 1),
+        Callable(),
+        Callable().__call__,
+    ],
 )
 def test_a_handlers_error_is_told_from_any_other(handler):
     before = signal.signal(signal.SIGUSR1, handler)

@@ -25,10 +25,17 @@ class Rule:
 
     def remedy_for(self, graph: str) -> str:
         whole_step = graph.startswith("make_fx")
-        return self.remedy.replace(REPAIR, f"{REPAIR} or call graphlog.repair()") if whole_step else self.remedy
+        return (
+            self.remedy.replace(REPAIR, f"{REPAIR} or call graphlog.repair()")
+            if whole_step
+            else self.remedy
+        )
 
     def page(self) -> str:
-        return f"**What happened.** {self.title}.\n\n**Why.** {self.why}\n\n**What you can do.** {self.remedy}"
+        return (
+            f"**What happened.** {self.title}.\n\n**Why.** {self.why}\n\n**What you can do.** "
+            f"{self.remedy}"
+        )
 
 
 RULES: dict[str, Rule] = {}
@@ -44,7 +51,9 @@ def is_size_arithmetic(event: Event) -> bool:
 
 
 class Subject:
-    """The node that a rule looks at: the attribution that it has, and the one that it should have."""
+    """The node that a rule looks at: the attribution that it has, and the one that it
+    should have.
+    """
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -52,7 +61,8 @@ class Subject:
         self.created: Event = node.created or {}
         self.verdict = verdict_of(node.verdict) if node.verdict else None
         self.repaired = traced["event"] == "meta.repaired"
-        # make_fx traces arithmetic on sizes wherever it is first needed, so its role says nothing about its owner.
+        # make_fx traces arithmetic on sizes wherever it is first needed, so its role says nothing
+        # about its owner.
         self.is_size = not node.verdict and not self.repaired and is_size_arithmetic(traced)
         self.role = None if self.is_size else traced.get("role")
         self.owner: Place | None = None if self.is_size else traced.get("owner")
@@ -62,7 +72,11 @@ class Subject:
             self._compare(self.owner)
         if foreign := traced.get("foreign_labels"):
             own = self.owner.get("custom", {}) if self.owner else {}
-            self.expected = {key: value for key, value in self.expected.items() if key in own or key not in foreign}
+            self.expected = {
+                key: value
+                for key, value in self.expected.items()
+                if key in own or key not in foreign
+            }
         self.labels_are_wrong = self.actual != self.expected
 
     def _compare(self, owner: Place) -> None:
@@ -71,27 +85,35 @@ class Subject:
         in_function = copy.get("in_function", False)
         if in_function:
             kept = [*kept, *copy.get("custom", ())]
-        self.expected = expected_labels(traced.get("custom"), owner.get("custom"), traced.get("written"), kept)
+        self.expected = expected_labels(
+            traced.get("custom"), owner.get("custom"), traced.get("written"), kept
+        )
         if "written" in traced:
             self.owner = owner | {"custom": owner.get("custom", {}) | traced["written"]}
         if in_function or self.role in (None, "inner_backward"):
             return  # only the labels of such a node are judged
         module = traced.get("module")
         if module is None and self.verdict == "copied":
-            # PyTorch may record no module where we know one. The donor is then right if it is in the owner's module.
+            # PyTorch may record no module where we know one. The donor is then right if it is in
+            # the owner's module.
             donor = self.node.donor
             module = (donor.created if donor and donor.created else owner).get("module")
         elif module is None and (self.role == "recompute" or self._needs_no_module):
             module = owner.get("module")
         self.module_is_wrong = module != owner.get("module")
         if "line" in owner and "line" in traced and not self.repaired:
-            self.line_is_wrong = (traced["line"], traced.get("file")) != (owner["line"], owner.get("file"))
+            self.line_is_wrong = (traced["line"], traced.get("file")) != (
+                owner["line"],
+                owner.get("file"),
+            )
 
     @property
     def _needs_no_module(self) -> bool:
-        """A copy step can pass on only the modules that the forward has, and plain make_fx gives it none.
+        """A copy step can pass on only the modules that the forward has, and plain make_fx gives it
+        none.
 
-        Where nothing suggests a copy step, the owner's module is still reported as missing: repair can supply it.
+        Where nothing suggests a copy step, the owner's module is still reported as missing: repair
+        can supply it.
         """
         node, graph = self.node, self.node.graph
         if node.was_relabelled or (not node.created and not node.verdict):
@@ -99,13 +121,22 @@ class Subject:
         if not self.is_final_state or graph.has_modules:
             return False
         has_numbers = self.created.get("source") in ("grad_fn", "replay_node")
-        return has_numbers or "origin_node" in self.created or bool(self.actual) or graph.was_relabelled
+        return (
+            has_numbers
+            or "origin_node" in self.created
+            or bool(self.actual)
+            or graph.was_relabelled
+        )
 
     @property
     def is_final_state(self) -> bool:
-        """Whether the log shows what the node ended up with, so that there is no need to say what a copy would do."""
+        """Whether the log shows what the node ended up with, so that there is no need to say what a
+        copy would do.
+        """
         root = self.node.graph.root_graph
-        return self.node.was_relabelled or (not self.verdict and root is not None and root.was_reread)
+        return self.node.was_relabelled or (
+            not self.verdict and root is not None and root.was_reread
+        )
 
     @property
     def ends_up_right(self) -> bool:
@@ -114,7 +145,10 @@ class Subject:
 
     @property
     def is_whole_step(self) -> bool:
-        """Whether no copy step ran on it. In a joint graph, a missing verdict only means that the log is partial."""
+        """Whether no copy step ran on it.
+
+        In a joint graph, a missing verdict only means that the log is partial.
+        """
         return not self.verdict and self.node.graph.is_whole_step
 
     @property
@@ -132,8 +166,13 @@ NodeRule = Callable[[Subject], Judgement]
 NODE_RULES: list[tuple[Rule, NodeRule]] = []
 
 
-def node_rule(id: str, severity: Severity, title: str, why: str, remedy: str) -> Callable[[NodeRule], NodeRule]:
-    """Declares a rule about one node. Rules are tried in the order declared, and the first finding is kept."""
+def node_rule(
+    id: str, severity: Severity, title: str, why: str, remedy: str
+) -> Callable[[NodeRule], NodeRule]:
+    """Declares a rule about one node.
+
+    Rules are tried in the order declared, and the first finding is kept.
+    """
 
     def register(judge: NodeRule) -> NodeRule:
         NODE_RULES.append((declare(id, severity, title, why, remedy), judge))

@@ -1,4 +1,7 @@
-"""The rules about what passes did to a node's label, module and line. They need the `passes` artifact."""
+"""The rules about what passes did to a node's label, module and line.
+
+They need the `passes` artifact.
+"""
 
 from __future__ import annotations
 
@@ -16,31 +19,38 @@ from graphlog.logs.model import Node
 
 LOST = declare(
     "lost-in-pass", "warning", "A pass left a node without its label, module or line",
-    """A new node has no metadata until the pass that made it copies some. Several of PyTorch's passes copy part of it
-    or none, as does the write-back of a mutated input, and export runs a no_grad or autocast block as plain code.
-    It is a note when one of PyTorch's passes makes a constant or a view that lacks only a module or a line.""",
-    """In a pass of your own, copy `meta` from the node that you replace. For one of PyTorch's, act on labels before it
-    runs, or place the node with the one that it stands for.""",
+    """A new node has no metadata until the pass that made it copies some. Several of PyTorch's
+    passes copy part of it or none, as does the write-back of a mutated input, and export runs a
+    no_grad or autocast block as plain code. It is a note when one of PyTorch's passes makes a
+    constant or a view that lacks only a module or a line.""",
+    """In a pass of your own, copy `meta` from the node that you replace. For one of PyTorch's, act
+    on labels before it runs, or place the node with the one that it stands for.""",
 )  # fmt: skip
 SWAPPED = declare(
-    "swapped-in-pass", "warning", "A pass gave a node another label",
-    """The pass wrote over the label, or gave a new node a value that none of the nodes it replaced had. Inductor does
-    so when a pattern's replacement is a node that was already there. It is a note when one of PyTorch's passes does
-    this to a constant or a view.""",
-    "If the pass is meant to relabel, ignore this rule. Otherwise copy `meta` from the node that is replaced.",
-)  # fmt: skip
+    "swapped-in-pass",
+    "warning",
+    "A pass gave a node another label",
+    """The pass wrote over the label, or gave a new node a value that none of the nodes it replaced
+    had. Inductor does so when a pattern's replacement is a node that was already there. It is a
+    note when one of PyTorch's passes does this to a constant or a view.""",
+    "If the pass is meant to relabel, ignore this rule. Otherwise copy `meta` from the node that "
+    "is replaced.",
+)
 MERGED = declare(
-    "merged-across-labels", "warning", "One node now does the work of two with different labels or modules",
-    """The partitioner merges equal ops on equal inputs, and Inductor's patterns fuse neighbours. Neither looks at
-    labels, and the node that is left has one of them. It is a note when only the modules differ, and when one of
-    PyTorch's passes merges constants or views.""",
-    """Split by label before the partitioner runs. `torch._functorch.config.cse = False` turns its merging off, and
-    `torch._inductor.config.pattern_matcher = False` the fusing.""",
-)  # fmt: skip
+    "merged-across-labels",
+    "warning",
+    "One node now does the work of two with different labels or modules",
+    """The partitioner merges equal ops on equal inputs, and Inductor's patterns fuse neighbours.
+    Neither looks at labels, and the node that is left has one of them. It is a note when only the
+    modules differ, and when one of PyTorch's passes merges constants or views.""",
+    """Split by label before the partitioner runs. `torch._functorch.config.cse = False` turns its
+    merging off, and `torch._inductor.config.pattern_matcher = False` the fusing.""",
+)
 WRONG_COPY = declare(
     "wrong-copy", "error", "A pass gave a backward node the wrong label or module",
     """A forward-to-backward copy that goes by `seq_nr` repeats PyTorch's mistakes: without
-    setup_stacktrace_preservation_hooks the numbers are flat, and with it several nodes can share one.""",
+    setup_stacktrace_preservation_hooks the numbers are flat, and with it several nodes can share
+    one.""",
     "Trace under graphlog.repairing(), and call graphlog.repair() on the graph instead.",
 )  # fmt: skip
 
@@ -99,23 +109,42 @@ def advice(found: Finding) -> str:
         return RULES[rule].remedy_for(found["graph"])
     if name in ("unknown", "backend"):
         return (
-            f"Make the code that changes the graph {_IN_OWN_PASS[rule]}. {_RETRACE if rule == LOST.id else ''}".strip()
-        )
+            f"Make the code that changes the graph {_IN_OWN_PASS[rule]}. "
+            f"{_RETRACE if rule == LOST.id else ''}"
+        ).strip()
     if name == "partitioner.fx_graph_cse":
-        return "Split by label before the partitioner runs, or set `torch._functorch.config.cse = False`."
+        return (
+            "Split by label before the partitioner runs, or set "
+            "`torch._functorch.config.cse = False`."
+        )
     if name.endswith("_patterns") and name.startswith(("joint", "post_grad")):
-        return "Act on labels before Inductor's patterns run, or set `torch._inductor.config.pattern_matcher = False`."
-    return f"Act on labels before {name} runs. If that pass is your own, make it {_IN_OWN_PASS[rule]}."
+        return (
+            "Act on labels before Inductor's patterns run, or set "
+            "`torch._inductor.config.pattern_matcher = False`."
+        )
+    return (
+        f"Act on labels before {name} runs. If that pass is your own, make it {_IN_OWN_PASS[rule]}."
+    )
 
 
 def is_users_copy(event: Event) -> bool:
     """Whether a user's pass wrote the label or module of a backward node whose owner is known."""
-    wrote = event["event"] == "meta.changed" and not {"custom", "module"}.isdisjoint(event["fields"])
-    return wrote and event["compile_stage"] == "user" and event.get("role") == "backward" and "owner" in event
+    wrote = event["event"] == "meta.changed" and not {"custom", "module"}.isdisjoint(
+        event["fields"]
+    )
+    return (
+        wrote
+        and event["compile_stage"] == "user"
+        and event.get("role") == "backward"
+        and "owner" in event
+    )
 
 
 def judge(node: Node) -> PassProblem | None:
-    """The first problem that lasted. One whose node a later pass erased or corrected does not count."""
+    """The first problem that lasted.
+
+    One whose node a later pass erased or corrected does not count.
+    """
     final = node.final
     if final["event"] in ("node.merged", "node.erased"):
         return _merged(node, final)
@@ -140,7 +169,9 @@ def _shared(sources: Sequence[Located]) -> Place | None:
     }
     labels = users_labels(first.get("custom")).items()
     if common := {
-        key: value for key, value in labels if all((key, value) in o.get("custom", {}).items() for o in rest)
+        key: value
+        for key, value in labels
+        if all((key, value) in o.get("custom", {}).items() for o in rest)
     }:
         place["custom"] = common
     return cast(Place, place) or None
@@ -161,17 +192,29 @@ def _lost(event: Event, final: Event) -> PassProblem | None:
         return None
     sources = sources_of(event)
     still = missing(final, sources) if sources and "replaced_count" not in event else None
-    if not (lost := [n for n in event["lost"] if (not aspect(final, n) if still is None else n in still)]):
+    if not (
+        lost := [
+            n for n in event["lost"] if (not aspect(final, n) if still is None else n in still)
+        ]
+    ):
         return None
     name, by, what = event["node"], describe_pass(event), describe_aspects(lost)
     pass_name = next((other["lost_by"] for other in sources if "lost_by" in other), event["pass"])
     if "before" in event:
-        message = f"{by} took the {describe_aspects(lost, 'and')} of {name}, which had {wording.place(event['before'])}"
+        message = (
+            f"{by} took the {describe_aspects(lost, 'and')} of {name}, which had "
+            f"{wording.place(event['before'])}"
+        )
     elif not sources:
-        message = f"{by} made {name} = {event['target']} with no {what}; what it stands for is unknown"
+        message = (
+            f"{by} made {name} = {event['target']} with no {what}; what it stands for is unknown"
+        )
     else:
         verb = "stands for" if event["event"] == "meta.lost" else "takes the place of"
-        message = f"{by} made {name} = {event['target']} with no {what}; it {verb} {describe_replaced(event)}"
+        message = (
+            f"{by} made {name} = {event['target']} with no {what}; it {verb} "
+            f"{describe_replaced(event)}"
+        )
     if "custom" in lost and (kept := wording.labels(final.get("custom"))):
         message += f"; it still has {kept}"
     if pass_name != event["pass"]:
@@ -179,7 +222,12 @@ def _lost(event: Event, final: Event) -> PassProblem | None:
     if "made_by" in event:
         message += f"; made in {event['made_by']}"
     return PassProblem(
-        LOST, "warning" if "custom" in lost else _severity(event), message, pass_name, _owner(event), event
+        LOST,
+        "warning" if "custom" in lost else _severity(event),
+        message,
+        pass_name,
+        _owner(event),
+        event,
     )
 
 
@@ -189,15 +237,26 @@ def _swapped(event: Event, final: Event) -> PassProblem | None:
         return None
     if "owner" in event and not swapped(event, [event["owner"]]):
         return None  # the pass corrected it
-    had = f"it had {wording.place(event['before'])}" if "before" in event else f"it replaced {describe_replaced(event)}"
-    message = f"{describe_pass(event)} gave {event['node']} {wording.labels(event.get('custom'))}; {had}"
+    had = (
+        f"it had {wording.place(event['before'])}"
+        if "before" in event
+        else f"it replaced {describe_replaced(event)}"
+    )
+    message = (
+        f"{describe_pass(event)} gave {event['node']} {wording.labels(event.get('custom'))}; {had}"
+    )
     return PassProblem(SWAPPED, _severity(event), message, event["pass"], _owner(event), event)
 
 
 def _wrong_copy(event: Event) -> PassProblem | None:
     owner = event["owner"]
-    expected = expected_labels(event.get("custom"), owner.get("custom"), event.get("written"), event.get("kept", ()))
-    if users_labels(event.get("custom")) == expected and event.get("module") in (None, owner.get("module")):
+    expected = expected_labels(
+        event.get("custom"), owner.get("custom"), event.get("written"), event.get("kept", ())
+    )
+    if users_labels(event.get("custom")) == expected and event.get("module") in (
+        None,
+        owner.get("module"),
+    ):
         return None
     gave = f"{describe_pass(event)} gave {event['node']} {wording.attribution(event)}"
     message = f"{gave}, but it belongs to {wording.place(owner)}"
@@ -214,5 +273,15 @@ def _merged(node: Node, event: Event) -> PassProblem | None:
             return None
         severity = "note"
     own = f"{event['node']} ({wording.place(event)})"
-    message = f"{describe_pass(event)} {'fused' if fused else 'merged'} {own} into {describe_relative(into)}"
-    return PassProblem(MERGED, severity, message, event["pass"], node.traced.get("owner") or _shared([event]), event)
+    message = (
+        f"{describe_pass(event)} {'fused' if fused else 'merged'} {own} into "
+        f"{describe_relative(into)}"
+    )
+    return PassProblem(
+        MERGED,
+        severity,
+        message,
+        event["pass"],
+        node.traced.get("owner") or _shared([event]),
+        event,
+    )

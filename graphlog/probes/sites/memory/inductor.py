@@ -1,7 +1,8 @@
 """The buffers in which Inductor returns the outputs of a forward graph.
 
-They can differ from the traced tensors: Inductor pads strides, copies a weight into another layout, makes a view or
-a copy where the graph has the other, and writes a result over a larger buffer that it is done with.
+They can differ from the traced tensors: Inductor pads strides, copies a weight into another layout,
+makes a view or a copy where the graph has the other, and writes a result over a larger buffer that
+it is done with.
 """
 
 from __future__ import annotations
@@ -30,7 +31,9 @@ def _code_is_generated(call: tuple[Any, ...], result: object) -> None:
     if lowering.module in forward_modules:
         sizes = Sizes()
         event: Event = {"event": "outputs.allocated"}
-        event["output_storages"] = [_storage_of(output, lowering, sizes) for output in lowering.graph_outputs]
+        event["output_storages"] = [
+            _storage_of(output, lowering, sizes) for output in lowering.graph_outputs
+        ]
         dispatcher.emit([dispatcher.with_compile_id(event | sizes.fields())], spans.current.span)
 
 
@@ -43,7 +46,9 @@ def _storage_of(value: Any, lowering: Any, sizes: Sizes) -> Storage | None:
     if name in lowering.graph_inputs or name in lowering.constants:
         return {"name": name, "kind": "input"}
     buffer = lowering.get_buffer(name)
-    if isinstance(buffer, ir.MultiOutput) and isinstance(call := buffer.inputs[0], ir.InvokeSubgraph):
+    if isinstance(buffer, ir.MultiOutput) and isinstance(
+        call := buffer.inputs[0], ir.InvokeSubgraph
+    ):
         return _storage_from_subgraph(call, buffer.indices[0][1], lowering, sizes)
     size = lowering.get_allocation_storage_size(buffer) * buffer.get_dtype().itemsize
     return sizes.storage(name, "activation", size, lowering.sizevars.shape_env)
@@ -61,13 +66,17 @@ def _allocation_of(name: str, lowering: Any) -> str:
 
 
 def _storage_from_subgraph(call: Any, position: int, lowering: Any, sizes: Sizes) -> Storage | None:
-    """Each call of a nested compile region allocates its own buffers, and may return one of its inputs."""
+    """Each call of a nested compile region allocates its own buffers, and may return one of its
+    inputs.
+    """
     inner = call.subgraph.graph
     storage = _storage_of(inner.graph_outputs[position], inner, sizes)
     if storage is None or storage["name"] in inner.constants:
         return storage
     if storage["kind"] == "input":
-        return _storage_of(call.inputs[list(inner.graph_inputs).index(storage["name"])], lowering, sizes)
+        return _storage_of(
+            call.inputs[list(inner.graph_inputs).index(storage["name"])], lowering, sizes
+        )
     storage["name"] = f"{call.get_name()}.{storage['name']}"
     return storage
 

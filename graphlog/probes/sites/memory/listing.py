@@ -22,13 +22,16 @@ _CASTS = ("aten._to_copy.default", "prims.convert_element_type.default")
 
 
 class Listing:
-    """`fx_graph` is the graph that holds the forward, and `weights` are the names of its parameters and buffers."""
+    """`fx_graph` is the graph that holds the forward, and `weights` are the names of its parameters
+    and buffers.
+    """
 
     def __init__(self, graph: GraphState, fx_graph: Any, weights: Collection[str]) -> None:
         self._graph, self._weights = graph, weights
         self._sizes = Sizes()
         self._events: list[Event] = []
-        self._storages: dict[int | str, Storage] = {}  # by the id of a fake storage, and by the name of its node
+        # By the id of a fake storage, and by the name of its node.
+        self._storages: dict[int | str, Storage] = {}
         self._inputs = {
             torch_api.storage_id(node.meta["val"]): node
             for op in _INPUTS
@@ -40,14 +43,17 @@ class Listing:
         if tensor := self._describe(node, readers):
             if output is not None:
                 tensor["output"] = output
-            self._storages[node.name] = tensor["storage"]  # the backward graph has a placeholder of this name
+            # The backward graph has a placeholder of this name.
+            self._storages[node.name] = tensor["storage"]
             self._events.append({"event": "tensor.saved_for_backward", "graph_tensor": tensor})
 
     def add_recomputed(self, node: Any, readers: Iterable[Any]) -> None:
         if tensor := self._describe(node, readers):
             self._events.append({"event": "tensor.recomputed_in_backward", "graph_tensor": tensor})
 
-    def emit(self, users_pass: str | None = None, replaces: Collection[str] = (), has_hooks: bool = False) -> None:
+    def emit(
+        self, users_pass: str | None = None, replaces: Collection[str] = (), has_hooks: bool = False
+    ) -> None:
         about: TensorList = {"length": len(self._events)}
         if replaces:
             about["replaces"] = sorted(replaces)
@@ -57,7 +63,9 @@ class Listing:
         first.update(self._sizes.fields())
         if users_pass:
             first["pass"] = users_pass
-        dispatcher.emit([self._graph.fields | event for event in (first, *self._events)], spans.current.span)
+        dispatcher.emit(
+            [self._graph.fields | event for event in (first, *self._events)], spans.current.span
+        )
 
     def _describe(self, node: Any, readers: Iterable[Any]) -> GraphTensor | None:
         value = node.meta.get("val")
@@ -94,7 +102,9 @@ class Listing:
     def _kind_of(self, base: Any) -> str:
         if base.op in _INPUTS:
             return "parameter" if base.name in self._weights else "input"
-        is_cast = target_name(base.target) in _CASTS and _base_of(base.args[0]).name in self._weights
+        is_cast = (
+            target_name(base.target) in _CASTS and _base_of(base.args[0]).name in self._weights
+        )
         return "weight_cast" if is_cast else "activation"
 
 
@@ -103,8 +113,15 @@ def _has_storage(value: object) -> bool:
 
 
 def _base_of(node: Any) -> Any:
-    """The node whose storage this one shares. The fake tensors of a trace with real tensors do not show that."""
-    while node.op == "call_function" and node.args and isinstance(first := node.args[0], torch.fx.Node):
+    """The node whose storage this one shares.
+
+    The fake tensors of a trace with real tensors do not show that.
+    """
+    while (
+        node.op == "call_function"
+        and node.args
+        and isinstance(first := node.args[0], torch.fx.Node)
+    ):
         op = first.target if node.target is operator.getitem else node.target
         if not (isinstance(op, torch._ops.OpOverload) and _returns_first_argument(op)):
             break
@@ -117,13 +134,18 @@ def _op_of(node: Any) -> str:
 
 
 def _is_from_nested_region(node: Any) -> bool:
-    return node.target is operator.getitem and getattr(node.args[0].target, "__name__", "") == torch_api.NESTED_REGION
+    return (
+        node.target is operator.getitem
+        and getattr(node.args[0].target, "__name__", "") == torch_api.NESTED_REGION
+    )
 
 
 def _follow_into_region(result: Any) -> tuple[Any, Any]:
-    """All calls of a nested compile region share its fake tensors, although each call allocates its own.
+    """All calls of a nested compile region share its fake tensors, although each call allocates its
+    own.
 
-    Returns `result` and the node inside that allocates it or, if the region returns an operand, that operand's base.
+    Returns `result` and the node inside that allocates it or, if the region returns an operand,
+    that operand's base.
     """
     call, position = result.args
     region = getattr(call.graph.owning_module, call.args[0].target).graph

@@ -1,4 +1,6 @@
-"""The tensors that the partitioner has a forward graph save, and those that it leaves to the backward to recompute."""
+"""The tensors that the partitioner has a forward graph save, and those that it leaves to the
+backward to recompute.
+"""
 
 from __future__ import annotations
 
@@ -19,21 +21,31 @@ forward_modules: weakref.WeakSet[Any] = weakref.WeakSet()  # those that have bee
 _Token = tuple[GraphState, Any]  # the joint graph, and what AOTAutograd knows about its inputs
 
 
-def _starts(fx_g: Any, joint_inputs: object, subclasses: Any, metadata: Any, *args: object, **kwargs: object) -> _Token:
-    """The partitioner may swap the joint module's graph for a copy, so the graph is looked up first."""
+def _starts(
+    fx_g: Any, joint_inputs: object, subclasses: Any, metadata: Any, *args: object, **kwargs: object
+) -> _Token:
+    """The partitioner may swap the joint module's graph for a copy, so the graph is looked up
+    first.
+    """
     return graphs.of_graph(fx_g.graph), subclasses.fw_metadata if subclasses else metadata
 
 
 def _ends(token: _Token, result: Any) -> None:
     (joint, metadata), (forward, backward, saved_count, *_) = token, result
     static = set(metadata.static_input_indices)
-    weights = {node.name for at, node in enumerate(forward.graph.find_nodes(op="placeholder")) if at in static}
+    weights = {
+        node.name
+        for at, node in enumerate(forward.graph.find_nodes(op="placeholder"))
+        if at in static
+    }
     listing = Listing(joint, forward.graph, weights)
     received = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
     outputs = forward.graph.output_node().args[0]
     for position in range(len(outputs) - saved_count, len(outputs)):
         if isinstance(node := outputs[position], torch.fx.Node):
-            listing.add_saved(node, received[node.name].users if node.name in received else (), position)
+            listing.add_saved(
+                node, received[node.name].users if node.name in received else (), position
+            )
     recomputed = _recomputed(backward.graph, {node.name for node in forward.graph.nodes}, joint)
     for node in recomputed:
         listing.add_recomputed(node, [user for user in node.users if user not in recomputed])
@@ -59,16 +71,26 @@ def _recomputed(backward: Any, in_forward: set[str], joint: GraphState) -> dict[
 
 
 def _cache_is_asked(*args: object, **kwargs: object) -> None:
-    """A cache also serves a graph that was traced at other dynamic sizes, and whose listed bytes are for those."""
+    """A cache also serves a graph that was traced at other dynamic sizes, and whose listed bytes
+    are for those.
+    """
     context = torch._guards.TracingContext.try_get()
     shape_env = context and context.fake_mode and context.fake_mode.shape_env
     traced = torch_api.traced_values(shape_env) if shape_env else {}
-    if values := {symbol.name: int(value) for symbol, value in traced.items() if getattr(value, "is_Integer", False)}:
+    if values := {
+        symbol.name: int(value)
+        for symbol, value in traced.items()
+        if getattr(value, "is_Integer", False)
+    }:
         event: Event = {"event": "symbols.traced", "symbol_values": values}
         dispatcher.emit([dispatcher.with_compile_id(event)], spans.current.span)
 
 
 PATCHES = (
     Patch("torch._functorch._aot_autograd.graph_compile", "_aot_stage2a_partition", _starts, _ends),
-    Patch("torch._functorch._aot_autograd.autograd_cache", "AOTAutogradCache.try_load", _cache_is_asked),
+    Patch(
+        "torch._functorch._aot_autograd.autograd_cache",
+        "AOTAutogradCache.try_load",
+        _cache_is_asked,
+    ),
 )

@@ -1,4 +1,7 @@
-"""Writes down sizes that may be symbolic. It reads their expressions and never evaluates one, so it adds no guard."""
+"""Writes down sizes that may be symbolic.
+
+It reads their expressions and never evaluates one, so it adds no guard.
+"""
 
 from __future__ import annotations
 

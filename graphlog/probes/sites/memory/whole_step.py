@@ -1,4 +1,6 @@
-"""The saved tensors of a graph that holds a whole step: the forward values that its backward nodes read."""
+"""The saved tensors of a graph that holds a whole step: the forward values that its backward nodes
+read.
+"""
 
 from __future__ import annotations
 
@@ -18,14 +20,18 @@ from graphlog.probes.tracing.frames import calling_code
 from graphlog.probes.tracing.places import input_names, target_name
 from graphlog.probes.tracing.state import GraphState
 
-# autograd makes the gradient of the loss just before its engine starts. It is not saved, and does not keep the loss.
+# autograd makes the gradient of the loss just before its engine starts. It is not saved, and does
+# not keep the loss.
 _LOSS_GRADIENT = "loss_gradient"
 _READERS = ("backward", "recompute")
 
 
 @dataclass
 class _Step:
-    """What was known of a graph when it was last listed. A pass that copies the graph keeps the names of its nodes."""
+    """What was known of a graph when it was last listed.
+
+    A pass that copies the graph keeps the names of its nodes.
+    """
 
     weights: set[str]
     roles: dict[str, str]  # by name: `forward`, one of `_READERS`, or `_LOSS_GRADIENT`
@@ -40,9 +46,13 @@ def _traced(call: tuple[Any, ...], module: Any) -> None:
     if graph is None or graph.purpose != "make_fx" or graph.parent or not graph.evidence:
         return
     arguments = zip(module.graph.find_nodes(op="placeholder"), tree_leaves(call[2:]), strict=False)
-    weights = {node.name for node, argument in arguments if isinstance(argument, torch.nn.Parameter)}
+    weights = {
+        node.name for node, argument in arguments if isinstance(argument, torch.nn.Parameter)
+    }
     attributes = module.graph.find_nodes(op="get_attr", sort=False)
-    weights |= {node.name for node in attributes if node.target.startswith(torch_api.PARAMETER_ATTRIBUTE)}
+    weights |= {
+        node.name for node in attributes if node.target.startswith(torch_api.PARAMETER_ATTRIBUTE)
+    }
     roles = {node.name: _traced_role(node, graph) for node in module.graph.nodes}
     if listing := _listing(module.graph, _Step(weights, roles)):
         listing.emit()
@@ -51,16 +61,28 @@ def _traced(call: tuple[Any, ...], module: Any) -> None:
 def _traced_role(node: Any, graph: GraphState) -> str:
     if evidence := graph.evidence.get(node.name):
         return "recompute" if evidence.role == "recompute" else "backward"
-    is_ones = target_name(node.target) == "aten.ones_like.default" and getattr(node.meta.get("val"), "ndim", 1) == 0
-    return _LOSS_GRADIENT if is_ones and all(user.name in graph.evidence for user in node.users) else "forward"
+    is_ones = (
+        target_name(node.target) == "aten.ones_like.default"
+        and getattr(node.meta.get("val"), "ndim", 1) == 0
+    )
+    return (
+        _LOSS_GRADIENT
+        if is_ones and all(user.name in graph.evidence for user in node.users)
+        else "forward"
+    )
 
 
 def _recompiled(call: tuple[Any, ...], result: object) -> None:
-    """A pass that is not watched shows only in this. PyTorch's own code also recompiles in the middle of its work."""
+    """A pass that is not watched shows only in this.
+
+    PyTorch's own code also recompiles in the middle of its work.
+    """
     fx_graph = call[0].graph
     if (known := _steps.get(fx_graph)) is None or known.structure == _structure(fx_graph):
         return
-    if not calling_code().co_filename.startswith(torch_api.TORCH_DIR) and (listing := _listing(fx_graph, known)):
+    if not calling_code().co_filename.startswith(torch_api.TORCH_DIR) and (
+        listing := _listing(fx_graph, known)
+    ):
         listing.emit()
 
 
@@ -68,15 +90,24 @@ def _structure(fx_graph: Any) -> int:
     return hash(tuple((node.name, *input_names(node)) for node in fx_graph.nodes))
 
 
-def list_after_pass(name: str, given: Sequence[Any], traced: Sequence[Any], returned: Sequence[Any]) -> None:
-    """Lists the graphs that a watched pass ends up with. The arguments hold graphs or graph modules."""
-    given, traced, returned = ([getattr(root, "graph", root) for root in roots] for roots in (given, traced, returned))
+def list_after_pass(
+    name: str, given: Sequence[Any], traced: Sequence[Any], returned: Sequence[Any]
+) -> None:
+    """Lists the graphs that a watched pass ends up with.
+
+    The arguments hold graphs or graph modules.
+    """
+    given, traced, returned = (
+        [getattr(root, "graph", root) for root in roots] for roots in (given, traced, returned)
+    )
     earlier = [fx_graph for fx_graph in (*given, *traced) if fx_graph in _steps]
     results = returned or traced or given
     replaces = {graphs.of_graph(fx_graph).id for fx_graph in earlier if fx_graph not in results}
     weights = {name for fx_graph in earlier for name in _steps[fx_graph].weights}
     for fx_graph in results if earlier else ():
-        if listing := _listing(fx_graph, _Step(weights, _steps.get(fx_graph, _steps[earlier[-1]]).roles)):
+        if listing := _listing(
+            fx_graph, _Step(weights, _steps.get(fx_graph, _steps[earlier[-1]]).roles)
+        ):
             listing.emit(name, replaces)
 
 
@@ -85,10 +116,14 @@ def _listing(fx_graph: Any, known: _Step) -> Listing | None:
     roles = _roles(fx_graph, known)
     if "backward" not in roles.values():
         return None
-    _steps[fx_graph] = _Step(known.weights, {node.name: role for node, role in roles.items()}, _structure(fx_graph))
+    _steps[fx_graph] = _Step(
+        known.weights, {node.name: role for node, role in roles.items()}, _structure(fx_graph)
+    )
     listing = Listing(graphs.of_graph(fx_graph), fx_graph, known.weights)
     for node, role in roles.items():
-        if role == "forward" and (readers := [user for user in node.users if roles[user] in _READERS]):
+        if role == "forward" and (
+            readers := [user for user in node.users if roles[user] in _READERS]
+        ):
             listing.add_saved(node, readers)
     for node, role in roles.items():
         if role == "recompute":
@@ -97,7 +132,9 @@ def _listing(fx_graph: Any, known: _Step) -> Listing | None:
 
 
 def _roles(fx_graph: Any, known: _Step) -> dict[Any, str]:
-    """A node that a pass made is backward if it reads a gradient, and otherwise goes by where it stands."""
+    """A node that a pass made is backward if it reads a gradient, and otherwise goes by where it
+    stands.
+    """
     roles: dict[Any, str] = {}
     has_backward_begun = False
     for node in fx_graph.nodes:

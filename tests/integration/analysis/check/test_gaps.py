@@ -1,4 +1,6 @@
-"""Wherever a node's labels differ from its owner's, `check` has a finding or `why` gives the rule that allows it."""
+"""Wherever a node's labels differ from its owner's, `check` has a finding or `why` gives the rule
+that allows it.
+"""
 
 import json
 
@@ -85,23 +87,44 @@ OUTER, ENERGY = {"part": "outer"}, {"part": "energy"}
     ("program", "wrong", "right"),
     [
         (chunked_loss, {"aten.cos": ("inner-backward", {"part": "head"})}, ["aten.sin"]),
-        (gradient_penalty, {"aten.cos": ("inner-backward", ENERGY), "aten.neg": ("wrong-donor", ENERGY)},
-         ["aten.exp."]),
-        (label_around_the_call, {"aten.cos": ("label-around-compile", {}), "aten.add": ("label-around-compile", None)},
-         ["aten.sin"]),
-        (label_inside_an_opaque_call, {"aten.sin": ("foreign-label", OUTER), "aten.tanh.": ("foreign-label", OUTER),
-                                       "aten.cos": ("wrong-donor", OUTER)}, ["aten.exp"]),
+        (
+            gradient_penalty,
+            {"aten.cos": ("inner-backward", ENERGY), "aten.neg": ("wrong-donor", ENERGY)},
+            ["aten.exp."],
+        ),
+        (
+            label_around_the_call,
+            {"aten.cos": ("label-around-compile", {}), "aten.add": ("label-around-compile", None)},
+            ["aten.sin"],
+        ),
+        (
+            label_inside_an_opaque_call,
+            {
+                "aten.sin": ("foreign-label", OUTER),
+                "aten.tanh.": ("foreign-label", OUTER),
+                "aten.cos": ("wrong-donor", OUTER),
+            },
+            ["aten.exp"],
+        ),
         (view_without_a_label, {"aten.slice": ("foreign-label", {})}, ["aten.exp"]),
     ],
-)  # fmt: skip
+)
 def test_it_is_found_with_its_owner_and_repaired(program, wrong, right):
     with graphlog.capture() as run:
         program()
     errors = [found for found in run.findings() if found["severity"] == "error"]
-    if programs.TORCH > (2, 13) and program in (label_around_the_call, label_inside_an_opaque_call) and not errors:
+    if (
+        programs.TORCH > (2, 13)
+        and program in (label_around_the_call, label_inside_an_opaque_call)
+        and not errors
+    ):
         pytest.skip("this torch gives these nodes the right labels")
     for target, expected in wrong.items():
-        found = [(f["rule"], f["owner"] and f["owner"]["custom"]) for f in errors if target in f["target"]]
+        found = [
+            (f["rule"], f["owner"] and f["owner"]["custom"])
+            for f in errors
+            if target in f["target"]
+        ]
         assert found == [expected] * max(len(found), 1)
     assert not [found for found in errors for target in right if target in found["target"]]
 
@@ -128,18 +151,30 @@ def test_why_gives_the_rule_that_allows_a_difference():
     with graphlog.capture() as run, preserve_node_meta():
         make_fx(train)(param(2))
     assert run.findings() == []
-    assert "allowed      a node may also have labels that were set around the backward call" in run.why("cos")
+    assert (
+        "allowed      a node may also have labels that were set around the backward call"
+        in run.why("cos")
+    )
 
 
 def test_has_shows_only_what_the_node_has():
     model = nn.Sequential(nn.Tanh())
     with graphlog.capture() as run, preserve_node_meta():
         make_fx(lambda x: model(x).square(), record_stack_traces=True)(torch.ones(2))
-    lines = {name: dict(line.strip().split("  ", 1) for line in run.why(name).splitlines()[1:] if "  " in line.strip())
-             for name in ("tanh", "pow_1")}  # fmt: skip
+    lines = {
+        name: dict(
+            line.strip().split("  ", 1)
+            for line in run.why(name).splitlines()[1:]
+            if "  " in line.strip()
+        )
+        for name in ("tanh", "pow_1")
+    }
     assert lines["pow_1"]["has"].strip() == "no label, and no source line"
     assert "test_gaps.py" in lines["pow_1"]["traced in"]
-    assert ("(Tanh)" in lines["tanh"]["has"], "0 (Tanh)" in lines["tanh"]["traced in"]) == (False, True)
+    assert ("(Tanh)" in lines["tanh"]["has"], "0 (Tanh)" in lines["tanh"]["traced in"]) == (
+        False,
+        True,
+    )
 
 
 def test_an_owner_is_never_a_line_of_compiled_autograd():
@@ -152,10 +187,14 @@ def test_an_owner_is_never_a_line_of_compiled_autograd():
     assert [owner for owner in owners if "compiled_autograd" in owner.get("file", "")] == []
 
 
-@pytest.mark.parametrize(("query", "key", "value"), [("a=b", "a=b", None), ("a=b=1", "a=b", "1"), ("a=c", "a", "c")])
+@pytest.mark.parametrize(
+    ("query", "key", "value"), [("a=b", "a=b", None), ("a=b=1", "a=b", "1"), ("a=c", "a", "c")]
+)
 def test_label_takes_a_key_that_holds_an_equals_sign(tmp_path, query, key, value):
     with graphlog.capture() as run, preserve_node_meta(), annotate({"a=b": 1, "a": "c"}):
         make_fx(lambda x: x.sin())(torch.ones(1))
     assert named(run.events, "seq_nr.assigned", node="sin")
-    answer = json.loads(cli("label", query, write_log(tmp_path / "log.jsonl", run.events), "--json").stdout)
+    answer = json.loads(
+        cli("label", query, write_log(tmp_path / "log.jsonl", run.events), "--json").stdout
+    )
     assert (answer["key"], answer["value"], answer["stages"][0]["labelled"]) == (key, value, 1)

@@ -50,22 +50,91 @@ def traced_function():
 @pytest.mark.parametrize(
     ("program", "node", "rule", "severity", "says", "owner"),
     [
-        (programs.fan_out, "add", "gradient-accumulation", "note", "real gradient accumulation", None),
-        (programs.slice_assignment, "clone", "orphan-backward", "error", "no forward node", {"stage": 3}),
-        (programs.output_donates, "sigmoid_backward", "wrong-donor", "error", "`output` node", {"part": "gate"}),
-        (programs.label_in_backward, "neg", "label-overwritten", "error", '"all_gather"',
-         {"collective": "reduce_scatter"}),
+        (
+            programs.fan_out,
+            "add",
+            "gradient-accumulation",
+            "note",
+            "real gradient accumulation",
+            None,
+        ),
+        (
+            programs.slice_assignment,
+            "clone",
+            "orphan-backward",
+            "error",
+            "no forward node",
+            {"stage": 3},
+        ),
+        (
+            programs.output_donates,
+            "sigmoid_backward",
+            "wrong-donor",
+            "error",
+            "`output` node",
+            {"part": "gate"},
+        ),
+        (
+            programs.label_in_backward,
+            "neg",
+            "label-overwritten",
+            "error",
+            '"all_gather"',
+            {"collective": "reduce_scatter"},
+        ),
         (programs.whole_step, "sin", "no-copy-step", "error", "flat seq_nr", {"part": "body"}),
-        (programs.parallel_loss, "div", "orphan-backward", "error", "no forward node", {"part": "loss"}),
+        (
+            programs.parallel_loss,
+            "div",
+            "orphan-backward",
+            "error",
+            "no forward node",
+            {"part": "loss"},
+        ),
         (programs.label_of_another_thread, "log", "leaked-state", "error", "'loader'", None),
-        (programs.after_a_failed_backward, "", "leaked-state", "error", "the trace of make_fx-", None),
-        (programs.after_a_failed_backward, "neg_1", "false-accumulation", "error", "outside any backward", None),
-        (programs.branches, "tanh", "unlabelled-recompute", "error", "recomputed", {"side": "positive"}),
-        (hooked, "clamp", "false-accumulation", "error", "tagged as gradient accumulation", {"region": 0}),
+        (
+            programs.after_a_failed_backward,
+            "",
+            "leaked-state",
+            "error",
+            "the trace of make_fx-",
+            None,
+        ),
+        (
+            programs.after_a_failed_backward,
+            "neg_1",
+            "false-accumulation",
+            "error",
+            "outside any backward",
+            None,
+        ),
+        (
+            programs.branches,
+            "tanh",
+            "unlabelled-recompute",
+            "error",
+            "recomputed",
+            {"side": "positive"},
+        ),
+        (
+            hooked,
+            "clamp",
+            "false-accumulation",
+            "error",
+            "tagged as gradient accumulation",
+            {"region": 0},
+        ),
         (traced_function, "neg", "untagged-backward", "error", "not tagged as backward", {}),
-        (view_used_in_another_module, "slice", "regenerated-view", "warning", "but the module activation", None),
+        (
+            view_used_in_another_module,
+            "slice",
+            "regenerated-view",
+            "warning",
+            "but the module activation",
+            None,
+        ),
     ],
-)  # fmt: skip
+)
 def test_each_rule(recorded, program, node, rule, severity, says, owner):
     log = recorded(program)
     found = next(f for f in findings(log) if f["rule"] == rule and f["node"].startswith(node))
@@ -82,11 +151,15 @@ def only_dynamo():
 def test_nothing_to_check_says_why(recorded, right, tmp_path):
     done = cli("check", recorded(only_dynamo))
     assert (done.returncode, "only Dynamo" in done.stdout) == (3, True)
-    empty = write_log(tmp_path / "empty.jsonl", [e for e in events_of(right) if e["artifact"] == "run"])
+    empty = write_log(
+        tmp_path / "empty.jsonl", [e for e in events_of(right) if e["artifact"] == "run"]
+    )
     assert cli("check", empty, "--json").returncode == 3
 
 
-@pytest.mark.parametrize("word", ["is_backward", "meta.", "seq_nr.assigned", "mm_2", '"module":"key"'])
+@pytest.mark.parametrize(
+    "word", ["is_backward", "meta.", "seq_nr.assigned", "mm_2", '"module":"key"']
+)
 def test_an_excerpt_of_a_right_run_has_no_errors_and_is_called_partial(right, tmp_path, word):
     lines = [line for line in right.read_text().splitlines() if word in line]
     (excerpt := tmp_path / "excerpt.jsonl").write_text("\n".join(lines))
@@ -95,7 +168,9 @@ def test_an_excerpt_of_a_right_run_has_no_errors_and_is_called_partial(right, tm
 
 
 def test_a_log_without_its_copies_is_not_taken_for_a_run_without_a_copy_step(right, tmp_path):
-    filtered = write_log(tmp_path / "x.jsonl", [e for e in events_of(right) if e["event"] != "meta.copied"])
+    filtered = write_log(
+        tmp_path / "x.jsonl", [e for e in events_of(right) if e["event"] != "meta.copied"]
+    )
     assert {f["severity"] for f in findings(filtered)} == {"note"}
     assert cli("check", filtered).returncode == 3
 

@@ -61,7 +61,11 @@ def saved(answer):
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folders = {}
-    for name, model in {"plain": Model(), "wide": Model(wide=2), "checkpointed": Model(checkpointed=True)}.items():
+    for name, model in {
+        "plain": Model(),
+        "wide": Model(wide=2),
+        "checkpointed": Model(checkpointed=True),
+    }.items():
         folders[name] = tmp_path_factory.mktemp(name) / "graphlog-runs"
         torch.compiler.reset()
         graphlog.enable("annotation", dir=folders[name])
@@ -89,17 +93,25 @@ def answer_of(*args, status=0):
 def test_the_rows(runs, options, expected):
     answer = answer_of(runs["plain"], *options)
     assert saved(answer) == expected
-    assert (answer["total"], answer["parameters"], answer["inputs"]) == (4 * ACTIVATION, 4 * WEIGHT, ACTIVATION)
+    assert (answer["total"], answer["parameters"], answer["inputs"]) == (
+        4 * ACTIVATION,
+        4 * WEIGHT,
+        ACTIVATION,
+    )
 
 
 def test_each_tensor_names_the_backward_nodes_that_read_it(runs):
     run = graphlog.read(runs["plain"])
     answer = run.memory()
     assert answer == answer_of(runs["plain"])
-    first = next(tensor for tensor in answer["tensors"] if tensor["owner"]["module"] == "layers.0.act")
+    first = next(
+        tensor for tensor in answer["tensors"] if tensor["owner"]["module"] == "layers.0.act"
+    )
     assert (first["shape"], first["dtype"], first["device"]) == ([ROWS, WIDTH], "float32", "cpu")
     assert first["code"] == "return self.act(x)"
-    made_by = {event["node"]: event.get("grad_fn") for event in named(run.events, "seq_nr.assigned")}
+    made_by = {
+        event["node"]: event.get("grad_fn") for event in named(run.events, "seq_nr.assigned")
+    }
     assert "MmBackward0" in {made_by[name] for name in first["readers"]}
 
 
@@ -108,7 +120,11 @@ def test_the_text_folds_layers_unless_one_stands_out(runs):
     assert plain.startswith("Saved for backward: 8.00 KiB (8,192 bytes) in 4 tensors")
     assert "layers.* (4 alike: 0-3)" in plain and "return self.act(x)" in plain
     assert "Parameters and buffers, which are saved at no cost: 1.00 KiB in 4 tensors" in plain
-    assert wide.index("layers.2 (Layer)") < wide.index("3 alike: 0-1,3") < wide.index("float32[64, 64]")
+    assert (
+        wide.index("layers.2 (Layer)")
+        < wide.index("3 alike: 0-1,3")
+        < wide.index("float32[64, 64]")
+    )
 
 
 def test_against_shows_where_the_memory_went(runs):
@@ -123,7 +139,9 @@ def test_a_checkpoint_shows_as_recomputed_bytes(runs):
     assert {row["name"]: row["recomputed"] for row in answer["rows"]}["layers.3"] == ACTIVATION
 
 
-@pytest.mark.parametrize(("most", "status"), [(8192, 0), (8191, 1), ("8KiB", 0), ("8 kB", 1), ("lots", 2)])
+@pytest.mark.parametrize(
+    ("most", "status"), [(8192, 0), (8191, 1), ("8KiB", 0), ("8 kB", 1), ("lots", 2)]
+)
 def test_max(runs, most, status):
     done = cli("memory", runs["plain"], "--max", most)
     assert done.returncode == status
@@ -132,9 +150,13 @@ def test_max(runs, most, status):
 
 def test_a_cut_log_never_passes_max(runs, tmp_path):
     events = read_log(runs["plain"].parent)
-    last = max(at for at, event in enumerate(events) if event["event"] == "tensor.saved_for_backward")
+    last = max(
+        at for at, event in enumerate(events) if event["event"] == "tensor.saved_for_backward"
+    )
     for kept in (events[:last], events[:last] + events[last + 1 :], events[:20], events[1:]):
-        assert cli("memory", write_log(tmp_path / "cut.jsonl", kept), "--max", "1GiB").returncode == 3
+        assert (
+            cli("memory", write_log(tmp_path / "cut.jsonl", kept), "--max", "1GiB").returncode == 3
+        )
     assert cli("memory", write_log(tmp_path / "cut.jsonl", events[:-1]), "--max", 1).returncode == 1
 
 
@@ -146,14 +168,22 @@ def test_an_older_log_says_to_record_again():
 
 def test_the_rank_that_saves_most_is_shown(runs, tmp_path):
     for rank, name in enumerate(("plain", "wide")):
-        write_log(tmp_path / f"rank{rank}.jsonl", [e | {"rank": rank, "run": "r"} for e in read_log(runs[name].parent)])
+        write_log(
+            tmp_path / f"rank{rank}.jsonl",
+            [e | {"rank": rank, "run": "r"} for e in read_log(runs[name].parent)],
+        )
     answer = answer_of(tmp_path)
-    assert (answer["rank"], [each["total"] for each in answer["ranks"]]) == (1, [4 * ACTIVATION, answer["total"]])
+    assert (answer["rank"], [each["total"] for each in answer["ranks"]]) == (
+        1,
+        [4 * ACTIVATION, answer["total"]],
+    )
     assert answer_of(tmp_path, "--rank", 0)["total"] == 4 * ACTIVATION
     assert "rank 0 saves least, 8.00 KiB" in cli("memory", tmp_path).stdout
 
 
-@pytest.mark.parametrize("options", [("--by", "kernel"), ("--rank", 5), ("--graph", "9/9"), ("--depth", 0)])
+@pytest.mark.parametrize(
+    "options", [("--by", "kernel"), ("--rank", 5), ("--graph", "9/9"), ("--depth", 0)]
+)
 def test_a_wrong_call_exits_2(runs, options):
     assert cli("memory", runs["plain"], *options).returncode == 2
 
@@ -163,13 +193,19 @@ def test_why_says_whether_a_node_is_saved_or_recomputed(runs):
     assert "for the backward: float32[64, 8] on cpu, 2.00 KiB (2,048 bytes)" in plain.why("tanh_1")
     assert "not kept for the backward" in plain.why("mm_1")
     assert "at no cost, since it is a parameter" in plain.why("t_1")
-    assert "recomputed   in the backward: float32[64, 8] on cpu, 2.00 KiB" in checkpointed.why("tanh_3")
+    assert "recomputed   in the backward: float32[64, 8] on cpu, 2.00 KiB" in checkpointed.why(
+        "tanh_3"
+    )
 
 
 def test_a_cast_copy_of_a_weight_costs():
     with graphlog.capture("annotation") as run, torch.autocast("cpu"):
         compiled(Layer())(batch())
-    casts = [(t["bytes"], t["owner"]["module"]) for t in run.memory()["tensors"] if t["kind"] == "weight_cast"]
+    casts = [
+        (t["bytes"], t["owner"]["module"])
+        for t in run.memory()["tensors"]
+        if t["kind"] == "weight_cast"
+    ]
     assert casts == [(WEIGHT // 2, "linear")]
     assert run.memory()["total"] == WEIGHT // 2 + ACTIVATION
 
@@ -185,7 +221,10 @@ def test_graphs_across_a_break_add_up_and_recompiles_do_not():
             compiled(step, dynamic=False)(batch(rows))
         assert run.memory()["total"] == 4 * ACTIVATION
         assert run.memory(graph="0/0")["total"] == ACTIVATION
-        assert [graph["compile_id"] for graph in run.memory()["graphs"] if graph["counted"]] == ["0/1", "1/1"]
+        assert [graph["compile_id"] for graph in run.memory()["graphs"] if graph["counted"]] == [
+            "0/1",
+            "1/1",
+        ]
         torch.compiler.reset()
         compiled(lambda x: x.tanh())(batch())
     assert run.memory()["total"] == 4 * ACTIVATION
@@ -208,7 +247,10 @@ def test_dynamic_sizes_get_an_expression_and_no_guard():
 
         def backend(module, inputs):
             function = torch._dynamo.lookup_backend("aot_eager")(module, inputs)
-            guards.extend(str(guard.expr) for guard in torch._guards.TracingContext.get().fake_mode.shape_env.guards)
+            guards.extend(
+                str(guard.expr)
+                for guard in torch._guards.TracingContext.get().fake_mode.shape_env.guards
+            )
             return function
 
         torch.compiler.reset()
@@ -226,7 +268,10 @@ def test_dynamic_sizes_get_an_expression_and_no_guard():
 
 
 def test_a_size_that_depends_on_the_data_is_left_out_and_said():
-    with graphlog.capture("annotation") as run, torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+    with (
+        graphlog.capture("annotation") as run,
+        torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True),
+    ):
         compiled(lambda x: x[x.sum(1) > 0].tanh())(batch())
     with pytest.warns(UserWarning, match="whose size depends on the data"):
         assert None in [tensor["bytes"] for tensor in run.memory()["tensors"]]

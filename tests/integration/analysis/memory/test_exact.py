@@ -12,12 +12,18 @@ from support import ROOT, cli, named, python, warnings_in
 pytestmark = pytest.mark.slow
 
 NAMES = [f"{backend}-{case}" for backend in ("aot_eager", "inductor") for case in CASES]
-ON_CUDA = [f"{backend}-{case}" for backend in ("aot_eager", "inductor") for case in ("autocast", "padded", "llama")]
+ON_CUDA = [
+    f"{backend}-{case}"
+    for backend in ("aot_eager", "inductor")
+    for case in ("autocast", "padded", "llama")
+]
 
 
 def record(folder, device, *names):
     settings = {"TORCHINDUCTOR_CACHE_DIR": folder / "cache", "TORCHINDUCTOR_COMPILE_THREADS": 1}
-    done = python(folder, ROOT / "tests/saving_programs.py", device, *names, timeout=900, **settings)
+    done = python(
+        folder, ROOT / "tests/saving_programs.py", device, *names, timeout=900, **settings
+    )
     assert done.returncode == 0, done.stderr
     assert not warnings_in(done.stderr)
     return folder, json.loads(done.stdout.splitlines()[-1])
@@ -41,7 +47,10 @@ def answer_of(logs, status=0):
 
 @pytest.mark.parametrize(
     ("device", "name"),
-    [*(("cpu", name) for name in NAMES), *(pytest.param("cuda", name, marks=pytest.mark.cuda) for name in ON_CUDA)],
+    [
+        *(("cpu", name) for name in NAMES),
+        *(pytest.param("cuda", name, marks=pytest.mark.cuda) for name in ON_CUDA),
+    ],
 )
 def test_the_total_is_exact(device, name, request):
     folder, real = request.getfixturevalue(device)
@@ -53,8 +62,11 @@ def test_the_cases_do_what_they_are_named_for(cpu):
     folder, real = cpu
     assert real["inductor-padded"] > real["aot_eager-padded"]
     assert real["aot_eager-budget"] < real["aot_eager-checkpoint"] < real["aot_eager-mlp"]
-    assert real["aot_eager-dtensor"] == (6 * 64 // 4 + 6 * 8) * 4  # one rank's quarter of the hidden layer
-    assert "weight_cast" in {tensor["kind"] for tensor in answer_of(folder / "inductor-autocast")["tensors"]}
+    # One rank's quarter of the hidden layer.
+    assert real["aot_eager-dtensor"] == (6 * 64 // 4 + 6 * 8) * 4
+    assert "weight_cast" in {
+        tensor["kind"] for tensor in answer_of(folder / "inductor-autocast")["tensors"]
+    }
     assert any(tensor["expression"] for tensor in answer_of(folder / "inductor-dynamic")["tensors"])
 
 

@@ -61,16 +61,28 @@ def test_the_total_is_what_eager_saves(mode):
     answer = run.memory()
     assert answer["total"] == saved_in_eager(lambda: model(x), [x, *weights.values()])
     assert (answer["inputs"], answer["parameters"]) == (x.nbytes, 2 * (8 + 8 + 8 * 16 + 8 * 8) * 4)
-    assert all(tensor["owner"]["file"].endswith("saving_programs.py") for tensor in answer["tensors"])
+    assert all(
+        tensor["owner"]["file"].endswith("saving_programs.py") for tensor in answer["tensors"]
+    )
 
 
 def test_a_checkpoint_moves_bytes_from_saved_to_recomputed():
     with graphlog.capture("annotation") as plain:
         traced()
     with graphlog.capture("annotation") as run:
-        traced(lambda weight, x: two_layers(weight, x, lambda f, x: checkpoint(f, x, use_reentrant=False)))
-    assert rows(plain.memory("label:layer")) == {"layer=0": (2 * ACTIVATION, 0), "layer=1": (ACTIVATION, 0)}
-    assert rows(run.memory("label:layer")) == {"layer=0": (ACTIVATION, ACTIVATION), "layer=1": (ACTIVATION, 0)}
+        traced(
+            lambda weight, x: two_layers(
+                weight, x, lambda f, x: checkpoint(f, x, use_reentrant=False)
+            )
+        )
+    assert rows(plain.memory("label:layer")) == {
+        "layer=0": (2 * ACTIVATION, 0),
+        "layer=1": (ACTIVATION, 0),
+    }
+    assert rows(run.memory("label:layer")) == {
+        "layer=0": (ACTIVATION, ACTIVATION),
+        "layer=1": (ACTIVATION, 0),
+    }
 
 
 @graphlog.watch_pass
@@ -92,10 +104,14 @@ def copy_graph(module):
 def retrace(module):
     inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
     with preserve_node_meta():
-        return make_fx(lambda *args: torch.fx.Interpreter(module).run(*args), tracing_mode="fake")(*inputs)
+        return make_fx(lambda *args: torch.fx.Interpreter(module).run(*args), tracing_mode="fake")(
+            *inputs
+        )
 
 
-@pytest.mark.parametrize("passes", [[recompute_sin], [copy_graph, recompute_sin], [retrace, recompute_sin, copy_graph]])
+@pytest.mark.parametrize(
+    "passes", [[recompute_sin], [copy_graph, recompute_sin], [retrace, recompute_sin, copy_graph]]
+)
 def test_the_graph_counts_as_the_last_watched_pass_left_it(passes):
     with graphlog.capture("passes") as run:
         module = traced()

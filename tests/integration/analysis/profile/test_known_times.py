@@ -31,24 +31,37 @@ def profiled(step, warm_up=1):
 
 def record(folder, step, warm_up=1):
     """The run, and the path of its trace."""
-    with graphlog.capture("annotation,passes") as run, torch._inductor.config.patch(fx_graph_cache=False):
+    with (
+        graphlog.capture("annotation,passes") as run,
+        torch._inductor.config.patch(fx_graph_cache=False),
+    ):
         profiled(step, warm_up).export_chrome_trace(str(folder / "trace.json"))
     return run, folder / "trace.json"
 
 
 def rows_of(result):
     rows = {row["name"]: row for row in result["rows"]}
-    parts = sum(row[phase] for row in rows.values() for phase in PHASES) + result["unattributed"] + result["outside"]
+    parts = (
+        sum(row[phase] for row in rows.values() for phase in PHASES)
+        + result["unattributed"]
+        + result["outside"]
+    )
     assert parts == pytest.approx(result["total"])
     return rows
 
 
 def true_times(trace):
-    """By the number of units, the time of the calls that said from within that they wait for so long."""
+    """By the number of units, the time of the calls that said from within that they wait for so
+    long.
+    """
     events = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
     times = Counter()
     for mark in (event for event in events if event["name"].startswith("waits for")):
-        around = [e["dur"] for e in events if e["name"] == "timed::wait" and 0 <= mark["ts"] - e["ts"] < e["dur"]]
+        around = [
+            e["dur"]
+            for e in events
+            if e["name"] == "timed::wait" and 0 <= mark["ts"] - e["ts"] < e["dur"]
+        ]
         times[int(mark["name"].split()[-1])] += max(around)
     return times
 
@@ -67,7 +80,9 @@ def assert_known_times(result, trace, recomputed=(), phases=("forward", "backwar
                 assert found == pytest.approx(exact[count])
                 assert found >= count * UNIT * STEPS * runs
             else:
-                assert found == pytest.approx(rows["layers.0.wait"]["forward"] * count * runs, rel=0.08)
+                assert found == pytest.approx(
+                    rows["layers.0.wait"]["forward"] * count * runs, rel=0.08
+                )
 
 
 @pytest.mark.filterwarnings("ignore:graphlog. Inductor's C")
@@ -83,7 +98,10 @@ def assert_known_times(result, trace, recomputed=(), phases=("forward", "backwar
     ids=["aot_eager", "inductor", "cuda-aot_eager", "cuda-inductor", "cuda-graphs"],
 )
 def test_each_layer_and_direction_gets_its_own_time(tmp_path, device, options):
-    model, x = Model(checkpointed=True, graph_break=True).to(device), torch.randn(4, 8, device=device)
+    model, x = (
+        Model(checkpointed=True, graph_break=True).to(device),
+        torch.randn(4, 8, device=device),
+    )
     compiled = torch.compile(model, **options)
 
     def step():
@@ -95,10 +113,18 @@ def test_each_layer_and_direction_gets_its_own_time(tmp_path, device, options):
     result = run.profile(trace)
     assert (result["device"], result["steps"]) == (device, STEPS)
     assert_known_times(result, trace, recomputed={1})
-    by_label, layer = rows_of(run.profile(trace, "label:stage")), rows_of(run.profile(trace, depth=2))["layers.1"]
-    assert [by_label["stage=1"][phase] for phase in PHASES] == pytest.approx([layer[phase] for phase in PHASES])
+    by_label, layer = (
+        rows_of(run.profile(trace, "label:stage")),
+        rows_of(run.profile(trace, depth=2))["layers.1"],
+    )
+    assert [by_label["stage=1"][phase] for phase in PHASES] == pytest.approx(
+        [layer[phase] for phase in PHASES]
+    )
     is_cpp = device == "cpu" and not options
-    assert any("TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE=1" in note for note in result["notes"]) == is_cpp
+    assert (
+        any("TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE=1" in note for note in result["notes"])
+        == is_cpp
+    )
 
 
 def test_an_inference_graph_is_told_from_the_eager_code_after_it(tmp_path):
@@ -154,13 +180,17 @@ def test_a_subgraph_that_serves_several_blocks_is_charged_to_each(tmp_path, back
         assert min(times) >= units(0, phase) * UNIT * STEPS
         assert sum(times) == pytest.approx(exact[units(0, phase)])
     stage = rows_of(run.profile(trace, "label:stage"))["stage=1"]
-    assert stage["forward"] == pytest.approx(rows_of(run.profile(trace, depth=2))["layers.1"]["forward"])
+    assert stage["forward"] == pytest.approx(
+        rows_of(run.profile(trace, depth=2))["layers.1"]["forward"]
+    )
 
 
 def test_a_branch_is_charged_to_the_code_that_takes_it(tmp_path):
     class Branch(Block):
         def forward(self, x):
-            return torch.cond(x.sum() > -1e9, lambda x: self.wait(x).cos(), lambda x: x.cos(), (x,)).cos()
+            return torch.cond(
+                x.sum() > -1e9, lambda x: self.wait(x).cos(), lambda x: x.cos(), (x,)
+            ).cos()
 
     model, x = Model(), torch.randn(4, 8)
     model.layers[1] = Branch(1)
@@ -169,7 +199,9 @@ def test_a_branch_is_charged_to_the_code_that_takes_it(tmp_path):
         run, trace = record(tmp_path, lambda: compiled(x))
     rows, exact = rows_of(run.profile(trace)), true_times(trace)
     assert rows["layers.1"]["forward"] >= exact[2]
-    assert [rows[f"layers.{layer}.wait"]["forward"] for layer in (0, 2)] == pytest.approx([exact[1], exact[3]])
+    assert [rows[f"layers.{layer}.wait"]["forward"] for layer in (0, 2)] == pytest.approx(
+        [exact[1], exact[3]]
+    )
 
 
 def test_a_profiler_can_be_asked_again_and_another_models_is_refused(tmp_path):
@@ -178,7 +210,9 @@ def test_a_profiler_can_be_asked_again_and_another_models_is_refused(tmp_path):
         compiled = torch.compile(Model(), backend="aot_eager")
         profiler = profiled(lambda: compiled(x).backward())
     by_op = rows_of(run.profile(profiler, "op"))
-    assert by_op["timed.wait"]["backward"] == pytest.approx(rows_of(run.profile(profiler, "class"))["Wait"]["backward"])
+    assert by_op["timed.wait"]["backward"] == pytest.approx(
+        rows_of(run.profile(profiler, "class"))["Wait"]["backward"]
+    )
 
     torch._dynamo.reset()
     other = torch.compile(Block(0), backend="aot_eager")
@@ -195,18 +229,24 @@ def test_blocks_that_share_a_graph_are_told_apart_only_if_the_trace_names_them(t
     class Loop(Model):
         def forward(self, x):
             for layer in (0, 2, 1, 2):
-                with torch.profiler.record_function(f"layers.{layer}" if self.names_blocks else "a block"):
+                with torch.profiler.record_function(
+                    f"layers.{layer}" if self.names_blocks else "a block"
+                ):
                     x = self.layers[layer](x)
             return x.sum()
 
     model, x = Loop(), torch.randn(4, 8, requires_grad=True)
-    model.layers = torch.nn.ModuleList(torch.compile(Block(0), backend="aot_eager") for _ in range(LAYERS))
+    model.layers = torch.nn.ModuleList(
+        torch.compile(Block(0), backend="aot_eager") for _ in range(LAYERS)
+    )
     model.names_blocks = False
     run, trace = record(tmp_path, lambda: model(x).backward())
     with pytest.warns(UserWarning, match=r"shown together as layers\.\*"):
         rows = rows_of(run.profile(trace))
     assert set(rows) == {"layers.*", "layers.*.linear", "layers.*.wait"}
-    assert rows["layers.*.wait"]["backward"] == pytest.approx(true_times(trace)[units(0, "backward")])
+    assert rows["layers.*.wait"]["backward"] == pytest.approx(
+        true_times(trace)[units(0, "backward")]
+    )
 
     model.names_blocks = True
     rows = rows_of(run.profile(profiled(lambda: model(x).backward())))
@@ -218,31 +258,46 @@ def test_blocks_that_share_a_graph_are_told_apart_only_if_the_trace_names_them(t
 @pytest.mark.slow
 def test_a_kernel_that_computes_the_input_of_an_external_one_is_not_charged_to_it():
     model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3, bias=False), torch.nn.BatchNorm2d(8))
-    with graphlog.capture("annotation,passes") as run, torch._inductor.config.patch(fx_graph_cache=False):
+    with (
+        graphlog.capture("annotation,passes") as run,
+        torch._inductor.config.patch(fx_graph_cache=False),
+    ):
         torch.compile(model)(torch.randn(2, 3, 8, 8)).square().sum().backward()
     calls = [event["graph_calls"] for event in run.events if event["event"] == "code.generated"][-1]
     in_kernels = {name for call in calls if "kernel" in call for name in call["nodes"]}
-    # The backward of BatchNorm subtracts three times. Two of them are computed only as the convolution's input.
+    # The backward of BatchNorm subtracts three times. Two of them are computed only as the
+    # convolution's input.
     assert sum(name.startswith("sub") for name in in_kernels) == 3
-    forward = next(event["graph_calls"] for event in run.events if event["event"] == "code.generated")
-    assert [call["nodes"] for call in forward[:2]] == [["convolution"]] * 2  # the first call makes it channels-last
+    forward = next(
+        event["graph_calls"] for event in run.events if event["event"] == "code.generated"
+    )
+    # The first call makes it channels-last.
+    assert [call["nodes"] for call in forward[:2]] == [["convolution"]] * 2
 
 
 def test_a_trace_of_another_run_is_joined_although_an_output_has_no_gradient(tmp_path):
     model, x = Model(), torch.randn(4, 8, requires_grad=True)
     compiled = torch.compile(lambda x: (model(x), x.cos()), backend="aot_eager")
     run, _ = record(tmp_path, lambda: compiled(x)[0].backward())
-    profiled(lambda: compiled(x)[0].backward()).export_chrome_trace(str(trace := tmp_path / "later.json"))
+    profiled(lambda: compiled(x)[0].backward()).export_chrome_trace(
+        str(trace := tmp_path / "later.json")
+    )
     assert '"aten::zeros"' in trace.read_text()
     earlier = write_log(tmp_path / "log.jsonl", [event | {"pid": 1} for event in run.events])
     rows = rows_of(graphlog.read(earlier).profile(trace))
-    assert sum(row["backward"] for name, row in rows.items() if name.endswith(".wait")) >= 15 * UNIT * STEPS
+    assert (
+        sum(row["backward"] for name, row in rows.items() if name.endswith(".wait"))
+        >= 15 * UNIT * STEPS
+    )
 
 
 class Flex(torch.nn.Module):
     def forward(self, x):
-        query, key, value = x.tanh(), x.sin(), x.cos()  # on the CPU, Inductor needs a buffer of its own for each
-        return flex_attention(query, key, value, lambda score, batch, head, row, column: score + row - column)
+        # On the CPU, Inductor needs a buffer of its own for each.
+        query, key, value = x.tanh(), x.sin(), x.cos()
+        return flex_attention(
+            query, key, value, lambda score, batch, head, row, column: score + row - column
+        )
 
 
 @pytest.mark.parametrize(

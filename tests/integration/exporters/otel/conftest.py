@@ -9,7 +9,9 @@ from training_scripts import STEP, TRAINING
 
 @pytest.fixture(scope="session")
 def training(tmp_path_factory):
-    """One real run, sent live: a training step, a compile that fails, and a whole-step make_fx trace."""
+    """One real run, sent live: a training step, a compile that fails, and a whole-step make_fx
+    trace.
+    """
     more = """
 def broken_backend(graph, inputs):
     raise RuntimeError("no kernel for this")
@@ -24,8 +26,16 @@ make_fx(lambda x: torch.autograd.grad(x.sin().sum(), x))(torch.ones(2, requires_
 """
     folder, server = tmp_path_factory.mktemp("training"), Collector()
     try:
-        result = script(folder, TRAINING + STEP + more, GRAPHLOG="annotation", no_proxy="127.0.0.1", **server.env)
+        result = script(
+            folder,
+            TRAINING + STEP + more,
+            GRAPHLOG="annotation",
+            no_proxy="127.0.0.1",
+            **server.env,
+        )
     finally:
         server.close()
     assert result.returncode == 0, result.stderr
-    return SimpleNamespace(folder=folder, stderr=result.stderr, lines=read_log(folder), spans=server.take())
+    return SimpleNamespace(
+        folder=folder, stderr=result.stderr, lines=read_log(folder), spans=server.take()
+    )

@@ -76,7 +76,9 @@ print(time.monotonic() - began, random.getstate() == state)
 
 
 def test_the_job_runs_on_while_a_request_is_unanswered(tmp_path, collector):
-    """The collector answers only once the job has logged again, which it does only once a request is in."""
+    """The collector answers only once the job has logged again, which it does only once a request
+    is in.
+    """
 
     def answer(number):
         (tmp_path / "asked").touch()
@@ -101,7 +103,9 @@ def test_a_busy_collector_gets_everything_once_and_its_pause_is_kept(tmp_path, c
 
     def answer(number):
         times.append(time.monotonic())
-        return [(429, {"retry-after": "1"}, b""), (503, {}, b""), (200, {}, b"")][min(number, 3) - 1]
+        return [(429, {"retry-after": "1"}, b""), (503, {}, b""), (200, {}, b"")][
+            min(number, 3) - 1
+        ]
 
     collector.answer = answer
     result = script(tmp_path, TICKS, GRAPHLOG="mine", **collector.env)
@@ -111,12 +115,19 @@ def test_a_busy_collector_gets_everything_once_and_its_pause_is_kept(tmp_path, c
 
 
 def test_a_partial_rejection_is_counted_and_not_sent_again(tmp_path, collector):
-    collector.answer = lambda number: (200, {}, partial_success(2, "too old") if number == 1 else b"")
+    collector.answer = lambda number: (
+        200,
+        {},
+        partial_success(2, "too old") if number == 1 else b"",
+    )
     result = script(tmp_path, TICKS, GRAPHLOG="mine", **collector.env)
     spans = collector.take()
     assert len({span.id for span in spans}) == len(spans)
     assert "too old" in warnings_in(result.stderr)[0]
-    assert f"2 of {len(spans)} spans, with up to 256 of 1,002 events, were not delivered" in result.stderr
+    assert (
+        f"2 of {len(spans)} spans, with up to 256 of 1,002 events, were not delivered"
+        in result.stderr
+    )
 
 
 def test_a_forked_child_sends_its_own_spans_in_the_same_trace(tmp_path, collector):
@@ -137,8 +148,13 @@ def test_tls_with_a_private_authority_and_a_client_certificate(tmp_path):
     if not shutil.which("openssl"):
         pytest.skip("openssl is not on PATH")
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    request = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext "
+        "subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run(
+        [*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
+    )
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate)
     tls.load_cert_chain(certificate, key)
     tls.verify_mode = ssl.CERT_REQUIRED

@@ -18,7 +18,9 @@ ENV = {"GRAPHLOG": "mine", "GRAPHLOG_EXPORT": "json,otel"}
 
 @pytest.fixture
 def receiver(monkeypatch):
-    """`failures` holds a status code, and a delay for RetryInfo or None, for each request that is to fail."""
+    """`failures` holds a status code, and a delay for RetryInfo or None, for each request that is
+    to fail.
+    """
     receiver = SimpleNamespace(bodies=[], times=[], metadata={}, failures=[], reply=b"")
 
     def export(request, context):
@@ -28,14 +30,18 @@ def receiver(monkeypatch):
             code, delay = receiver.failures.pop(0)
             status = Status(code=grpc.StatusCode[code].value[0], message="over the limit")
             if delay is not None:
-                status.details.add().Pack(RetryInfo(retry_delay={"seconds": int(delay), "nanos": int(delay % 1 * 1e9)}))
+                status.details.add().Pack(
+                    RetryInfo(retry_delay={"seconds": int(delay), "nanos": int(delay % 1 * 1e9)})
+                )
             context.set_trailing_metadata([("grpc-status-details-bin", status.SerializeToString())])
             context.abort(grpc.StatusCode[code], status.message)
         receiver.bodies.append(request)
         return receiver.reply
 
     service = "opentelemetry.proto.collector.trace.v1.TraceService"
-    handler = grpc.method_handlers_generic_handler(service, {"Export": grpc.unary_unary_rpc_method_handler(export)})
+    handler = grpc.method_handlers_generic_handler(
+        service, {"Export": grpc.unary_unary_rpc_method_handler(export)}
+    )
     server = grpc.server(ThreadPoolExecutor(1), [handler])
     receiver.port = server.add_insecure_port("127.0.0.1:0")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{receiver.port}")
@@ -54,7 +60,10 @@ def replay(tmp_path_factory):
 
 def test_a_run_larger_than_one_request_arrives_with_its_headers(tmp_path, receiver):
     large = LOGGER + "for i in range(4200): log.info('tick', pad=f'{i:1000}')"
-    assert " sent to http" in script(tmp_path, large, OTEL_EXPORTER_OTLP_HEADERS="X-Team=a%20b", **ENV).stderr
+    assert (
+        " sent to http"
+        in script(tmp_path, large, OTEL_EXPORTER_OTLP_HEADERS="X-Team=a%20b", **ENV).stderr
+    )
     assert sum(map(len, receiver.bodies)) > 4 * 2**20
     assert of_spans(spans_in(receiver.bodies)) == of_lines(read_log(tmp_path))
     assert receiver.metadata["x-team"] == "a b"
@@ -84,7 +93,9 @@ def test_retries_follow_the_status_code_and_retry_info(receiver, replay, code, d
         assert f"{code}: over the limit" in result.stderr
 
 
-@pytest.mark.parametrize(("rejected", "status", "words"), [(1, 2, "it rejected spans"), (0, 0, "and said")])
+@pytest.mark.parametrize(
+    ("rejected", "status", "words"), [(1, 2, "it rejected spans"), (0, 0, "and said")]
+)
 def test_a_partial_success_is_shown(receiver, replay, rejected, status, words):
     receiver.reply = partial_success(rejected, "too old")
     result = replay()
@@ -104,7 +115,10 @@ def test_a_dns_endpoint_and_the_sdks_name_for_grpc_are_accepted(receiver, replay
 
 def test_deflate_is_refused_and_the_log_is_kept(tmp_path, receiver):
     result = script(tmp_path, HELLO, OTEL_EXPORTER_OTLP_COMPRESSION="deflate", **ENV)
-    assert "OTEL_EXPORTER_OTLP_COMPRESSION=deflate cannot be used with grpc" in warnings_in(result.stderr)[0]
+    assert (
+        "OTEL_EXPORTER_OTLP_COMPRESSION=deflate cannot be used with grpc"
+        in warnings_in(result.stderr)[0]
+    )
     assert "to send it later" in result.stderr
     assert not receiver.times
 
@@ -117,12 +131,17 @@ def test_http_sent_to_the_grpc_port_names_the_remedy(receiver, replay, monkeypat
 
 
 def test_a_closed_port_is_reported(tmp_path, free_port):
-    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port}", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}
+    env = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{free_port}",
+        "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc",
+    }
     assert "UNAVAILABLE" in warnings_in(script(tmp_path, HELLO, **env, **ENV).stderr)[0]
 
 
 def test_grpc_without_its_extra_names_the_extra(tmp_path, collector):
     source = "import sys; sys.modules['grpc'] = None" + HELLO
-    result = script(tmp_path, source, GRAPHLOG="mine", OTEL_EXPORTER_OTLP_PROTOCOL="grpc", **collector.env)
+    result = script(
+        tmp_path, source, GRAPHLOG="mine", OTEL_EXPORTER_OTLP_PROTOCOL="grpc", **collector.env
+    )
     assert "[grpc]" in warnings_in(result.stderr)[0]
     assert named(read_log(tmp_path), "hello")

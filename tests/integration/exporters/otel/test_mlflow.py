@@ -40,7 +40,12 @@ def mlflow(tmp_path, free_port):
     command.append("--backend-store-uri=sqlite:///mlflow.db")
     with output.open("w") as file:
         server = subprocess.Popen(
-            command, cwd=tmp_path, env=os.environ | _OFFLINE, stdout=file, stderr=file, start_new_session=True
+            command,
+            cwd=tmp_path,
+            env=os.environ | _OFFLINE,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
         )
     try:
         deadline = time.monotonic() + 240
@@ -61,12 +66,17 @@ def plain(value):
 
 
 def fields(holder):
-    return {attribute["key"]: plain(attribute.get("value", {})) for attribute in holder.get("attributes", [])}
+    return {
+        attribute["key"]: plain(attribute.get("value", {}))
+        for attribute in holder.get("attributes", [])
+    }
 
 
 def read_back(url, trace_id):
     query = {"trace_id": f"tr-{trace_id}", "allow_partial": "true"}
-    return requests.get(f"{url}/api/3.0/mlflow/traces/get", query, timeout=60).json()["trace"]["spans"]
+    return requests.get(f"{url}/api/3.0/mlflow/traces/get", query, timeout=60).json()["trace"][
+        "spans"
+    ]
 
 
 def events_of(spans):
@@ -81,9 +91,12 @@ def events_of(spans):
 def test_mlflow_holds_the_log_and_a_replay_adds_only_findings(tmp_path, mlflow, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", mlflow)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-mlflow-experiment-id=0")
-    # On a busy machine the server may need longer than the wait at exit, so the job lets it catch up.
+    # On a busy machine the server may need longer than the wait at exit, so the job lets it catch
+    # up.
     linger = "import time; time.sleep(3)"
-    result = script(tmp_path, TRAINING + STEP + linger, GRAPHLOG="annotation", GRAPHLOG_EXPORT="json,otel")
+    result = script(
+        tmp_path, TRAINING + STEP + linger, GRAPHLOG="annotation", GRAPHLOG_EXPORT="json,otel"
+    )
     assert " sent to http" in result.stderr, result.stderr
     lines = read_log(tmp_path)
     live = read_back(mlflow, lines[0]["trace_id"])
@@ -95,5 +108,7 @@ def test_mlflow_holds_the_log_and_a_replay_adds_only_findings(tmp_path, mlflow, 
     assert cli("export", "--to", "otel", tmp_path / "graphlog-runs").returncode == 0
     replayed = read_back(mlflow, lines[0]["trace_id"])
     checks = [span for span in replayed if span["name"].startswith("check ")]
-    assert "orphan-backward" in {fields(event)["rule"] for span in checks for event in span["events"]}
+    assert "orphan-backward" in {
+        fields(event)["rule"] for span in checks for event in span["events"]
+    }
     assert events_of(span for span in replayed if span not in checks) == events_of(live)

@@ -29,9 +29,18 @@ def test_a_replay_is_the_live_trace_with_findings_added(training, collector):
         s.id: (s.raw, s.resource) for s in training.spans
     }
 
-    expected = json.loads(cli("check", "--json", training.folder / "graphlog-runs").stdout)["findings"]
-    found = [(span, fields) for span in spans for name, _, fields in span.events if name == "check.finding"]
-    assert Counter((f["rule"], f["node"]) for _, f in found) == Counter((f["rule"], f["node"]) for f in expected)
+    expected = json.loads(cli("check", "--json", training.folder / "graphlog-runs").stdout)[
+        "findings"
+    ]
+    found = [
+        (span, fields)
+        for span in spans
+        for name, _, fields in span.events
+        if name == "check.finding"
+    ]
+    assert Counter((f["rule"], f["node"]) for _, f in found) == Counter(
+        (f["rule"], f["node"]) for f in expected
+    )
     check = next(span for span, fields in found if fields["rule"] == "orphan-backward")
     assert check.error
     assert check.attributes["graphlog.finding.orphan-backward"] > 0
@@ -52,7 +61,9 @@ def test_the_summary_level_keeps_the_spans_and_their_counts(training, collector)
 @pytest.mark.parametrize(
     ("field", "name"), [({"function_module": "app.model"}, "app.model.<lambda>"), ({}, "<lambda>")]
 )
-def test_a_function_name_has_its_module_unless_the_log_is_older(training, collector, tmp_path, field, name):
+def test_a_function_name_has_its_module_unless_the_log_is_older(
+    training, collector, tmp_path, field, name
+):
     (line,) = named(training.lines, "compile.started", compile_id="1/0")
     line = {key: value for key, value in line.items() if key != "function_module"} | field
     assert replay(write_log(tmp_path / "one.jsonl", [training.lines[0], line])).returncode == 0
@@ -61,7 +72,10 @@ def test_a_function_name_has_its_module_unless_the_log_is_older(training, collec
 
 
 def test_spans_that_a_kill_left_open_are_closed_at_the_last_line(tmp_path, collector):
-    kill = "import os\ntorch.compile(model, backend=lambda *a: os.kill(os.getpid(), 9))(torch.ones(4, 4))"
+    kill = (
+        "import os\ntorch.compile(model, backend=lambda *a: os.kill(os.getpid(), "
+        "9))(torch.ones(4, 4))"
+    )
     assert script(tmp_path, TRAINING + kill, GRAPHLOG="annotation").returncode == -9
     result = python(tmp_path, "-X", "importtime", "-m", "graphlog", "export", "--to", "otel")
     assert result.returncode == 0
@@ -99,7 +113,10 @@ def test_an_excerpt_arrives_whole_and_is_not_taken_for_a_kill(training, collecto
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda lines: [{k: v for k, v in line.items() if not k.endswith(("span_id", "trace_id"))} for line in lines],
+        lambda lines: [
+            {k: v for k, v in line.items() if not k.endswith(("span_id", "trace_id"))}
+            for line in lines
+        ],
         lambda lines: [line | {"span_id": "?", "trace_id": "", "ts": -1} for line in lines],
         lambda lines: [line | {"parent_span_id": line["span_id"]} for line in lines],
         lambda lines: lines[::-1],
@@ -112,12 +129,18 @@ def test_a_mangled_log_loses_no_event(training, collector, tmp_path, damage):
     assert result.returncode == 0, result.stderr
     spans = without_checks(collector.take())
     assert max(len(span.events) for span in spans) <= 128
-    assert Counter(e[0] for span in spans for e in span.events) == Counter(e["event"] for e in training.lines)
+    assert Counter(e[0] for span in spans for e in span.events) == Counter(
+        e["event"] for e in training.lines
+    )
 
 
-def test_a_process_id_that_repeats_after_a_kill_gets_spans_of_its_own(training, collector, tmp_path):
+def test_a_process_id_that_repeats_after_a_kill_gets_spans_of_its_own(
+    training, collector, tmp_path
+):
     def renumbered(line):
-        return line | {key: "f" + line[key][1:] for key in ("span_id", "parent_span_id") if key in line}
+        return line | {
+            key: "f" + line[key][1:] for key in ("span_id", "parent_span_id") if key in line
+        }
 
     killed = training.lines[: training.lines.index(named(training.lines, "copy.started")[0])]
     lines = [*map(renumbered, killed), *training.lines]
@@ -137,7 +160,11 @@ def test_a_replay_that_fails_says_why_and_exits_2(training, collector, monkeypat
     assert "401 Unauthorized: unknown API key" in result.stderr
     for name, value, words in (
         ("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{free_port}", "refused"),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "127.0.0.1:4318", "OTEL_EXPORTER_OTLP_ENDPOINT is not a URL"),
+        (
+            "OTEL_EXPORTER_OTLP_ENDPOINT",
+            "127.0.0.1:4318",
+            "OTEL_EXPORTER_OTLP_ENDPOINT is not a URL",
+        ),
         ("OTEL_SDK_DISABLED", "true", "OTEL_SDK_DISABLED"),
     ):
         monkeypatch.setenv(name, value)

@@ -17,12 +17,20 @@ def one(spans, prefix):
 
 def ancestors(spans, span):
     by_id = {other.id: other for other in spans}
-    return [] if span.parent_id is None else [by_id[span.parent_id].name, *ancestors(spans, by_id[span.parent_id])]
+    return (
+        []
+        if span.parent_id is None
+        else [by_id[span.parent_id].name, *ancestors(spans, by_id[span.parent_id])]
+    )
 
 
 def verdicts(span):
     prefix = "graphlog.verdict."
-    return {key.removeprefix(prefix): value for key, value in span.attributes.items() if key.startswith(prefix)}
+    return {
+        key.removeprefix(prefix): value
+        for key, value in span.attributes.items()
+        if key.startswith(prefix)
+    }
 
 
 def test_every_line_arrives_once_with_its_ids_time_and_fields(training):
@@ -34,7 +42,9 @@ def test_every_line_arrives_once_with_its_ids_time_and_fields(training):
 
 def test_spans_nest_from_the_run_down_to_modules(training):
     joint = one(training.spans, "graph joint")
-    group = next(s for s in training.spans if s.parent_id == joint.id and s.name.startswith("module"))
+    group = next(
+        s for s in training.spans if s.parent_id == joint.id and s.name.startswith("module")
+    )
     path = ancestors(training.spans, group)
     assert path[:2] == [joint.name, "aot_autograd"]
     assert path[-2].startswith("compile 0/0")
@@ -44,8 +54,13 @@ def test_spans_nest_from_the_run_down_to_modules(training):
 
 def test_a_span_has_the_times_of_its_lines(training):
     span = one(training.spans, "compile 0/0")
-    (started,), (finished,) = (named(training.lines, f"compile.{e}", compile_id="0/0") for e in ("started", "finished"))
-    assert (span.raw.start_time_unix_nano, span.raw.end_time_unix_nano) == (started["ts"] * 1000, finished["ts"] * 1000)
+    (started,), (finished,) = (
+        named(training.lines, f"compile.{e}", compile_id="0/0") for e in ("started", "finished")
+    )
+    assert (span.raw.start_time_unix_nano, span.raw.end_time_unix_nano) == (
+        started["ts"] * 1000,
+        finished["ts"] * 1000,
+    )
 
 
 def test_counts_by_verdict_are_on_the_graph_and_above_it(training):
@@ -88,7 +103,10 @@ for _ in range(2):
     assert_is_a_sound_trace(spans)
     assert of_spans(spans) == of_lines(read_log(tmp_path))
     first, second = (span for span in spans if span.name.startswith("compile"))
-    assert (first.attributes["graphlog.cache_hit"], second.attributes["graphlog.cache_hit"]) == (False, True)
+    assert (first.attributes["graphlog.cache_hit"], second.attributes["graphlog.cache_hit"]) == (
+        False,
+        True,
+    )
     assert second.attributes["graphlog.cache.aot_autograd"] == "hit"
     backward = one(spans, "backward")
     assert backward.parent_id == first.id

@@ -13,7 +13,9 @@ def test_the_ranks_of_a_job_count_together(tmp_path, collector):
     assert not warnings_in(script(tmp_path, THREE_MEGABYTES, RANK=1, **job).stderr)
 
     logs = tmp_path / "graphlog-runs"
-    one_rank = write_log(tmp_path / "one.jsonl", [line for line in read_log(tmp_path) if line["rank"] == 0])
+    one_rank = write_log(
+        tmp_path / "one.jsonl", [line for line in read_log(tmp_path) if line["rank"] == 0]
+    )
     assert not warnings_in(cli("export", "--to", "otel", one_rank).stderr)
     assert not warnings_in(cli("export", "--to", "otel", "--level", "summary", logs).stderr)
     result = cli("export", "--to", "otel", logs)
@@ -24,6 +26,11 @@ def test_the_ranks_of_a_job_count_together(tmp_path, collector):
 
 
 def test_ranks_that_do_not_record_do_not_count(tmp_path, collector):
-    job = collector.env | {"GRAPHLOG": "mine", "GRAPHLOG_RUN": "job", "WORLD_SIZE": 8, "GRAPHLOG_RANKS": 0}
+    job = collector.env | {
+        "GRAPHLOG": "mine",
+        "GRAPHLOG_RUN": "job",
+        "WORLD_SIZE": 8,
+        "GRAPHLOG_RANKS": 0,
+    }
     assert not warnings_in(script(tmp_path, THREE_MEGABYTES, RANK=0, **job).stderr)
     assert collector.take()

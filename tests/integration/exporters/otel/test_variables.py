@@ -15,7 +15,10 @@ TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
         ({"OTEL_SDK_DISABLED": "TRUE"}, "OTEL_SDK_DISABLED is true"),
         ({"OTEL_TRACES_EXPORTER": "None"}, "OTEL_TRACES_EXPORTER is none"),
         ({"TRACEPARENT": f"00-{TRACE}-{PARENT}-00"}, "the parent span is not sampled"),
-        ({"OTEL_TRACES_SAMPLER": "traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0"}, "OTEL_TRACES_SAMPLER=traceidratio"),
+        (
+            {"OTEL_TRACES_SAMPLER": "traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0"},
+            "OTEL_TRACES_SAMPLER=traceidratio",
+        ),
     ],
 )
 def test_switched_off_or_sampled_out_it_sends_nothing_and_says_so(tmp_path, collector, env, why):
@@ -39,9 +42,16 @@ def test_headers_resource_path_and_compression_are_honoured(tmp_path, collector)
     assert not warnings_in(script(tmp_path, HELLO, GRAPHLOG="mine", **env, **collector.env).stderr)
     ((path, headers),) = collector.requests
     assert (path, headers["content-encoding"]) == ("/own/path", "gzip")
-    assert (headers["authorization"], headers["x-team"], headers["x-other-signals"]) == ("Basic dXNlcg==", "ml", None)
+    assert (headers["authorization"], headers["x-team"], headers["x-other-signals"]) == (
+        "Basic dXNlcg==",
+        "ml",
+        None,
+    )
     resource = collector.take()[0].resource
-    assert (resource["service.name"], resource["deployment.environment.name"]) == ("trainer", "test rig")
+    assert (resource["service.name"], resource["deployment.environment.name"]) == (
+        "trainer",
+        "test rig",
+    )
 
 
 def test_mistyped_variables_are_named_and_the_trace_still_arrives(tmp_path, collector):
@@ -59,16 +69,28 @@ def test_mistyped_variables_are_named_and_the_trace_still_arrives(tmp_path, coll
 
 
 def test_secrets_reach_neither_the_log_nor_the_trace_nor_stderr(tmp_path, collector):
-    secrets = ["header-value-1", "malformed-entry-2", "login-word-3", "query-value-4", "option-value-5", "from-env-6"]
-    collector.answer = lambda number: (200, {}, b"") if number == 1 else (403, {}, b"header-value-1 is not valid")
+    secrets = [
+        "header-value-1",
+        "malformed-entry-2",
+        "login-word-3",
+        "query-value-4",
+        "option-value-5",
+        "from-env-6",
+    ]
+    collector.answer = lambda number: (
+        (200, {}, b"") if number == 1 else (403, {}, b"header-value-1 is not valid")
+    )
     env = collector.env | {
         "GRAPHLOG": "mine",
         "OTEL_EXPORTER_OTLP_HEADERS": "authorization=Bearer%20header-value-1,malformed-entry-2",
-        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url.replace("//", "//me:login-word-3@") + "?key=query-value-4",
+        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url.replace("//", "//me:login-word-3@")
+        + "?key=query-value-4",
         "SERVICE_TOKEN": "from-env-6",
     }
     arguments = ("--api-key", "option-value-5", "from-env-6", "header-value-1")
-    source = "import logging; logging.basicConfig(level=logging.INFO)" + LOGGER + "log.info('hello')"
+    source = (
+        "import logging; logging.basicConfig(level=logging.INFO)" + LOGGER + "log.info('hello')"
+    )
     said = "".join(script(tmp_path, source, *arguments, **env).stderr for _ in range(2))
     assert "403 Forbidden: *** is not valid" in said
     assert "entry 2 of OTEL_EXPORTER_OTLP_HEADERS" in said

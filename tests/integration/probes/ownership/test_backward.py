@@ -13,12 +13,19 @@ from programs import param
 from support import named
 
 
-@pytest.mark.skipif(not hasattr(torch.compiler, "_patch_engine_backward"), reason="this torch never swaps the engine")
+@pytest.mark.skipif(
+    not hasattr(torch.compiler, "_patch_engine_backward"),
+    reason="this torch never swaps the engine",
+)
 @pytest.mark.parametrize("swapped", ["within the trace", "around the trace"])
 def test_owners_are_the_same_when_torch_swaps_the_engines_entry(swapped):
     def owners(where):
         def swap(here):
-            return torch.compiler._patch_engine_backward() if here == where else contextlib.nullcontext()
+            return (
+                torch.compiler._patch_engine_backward()
+                if here == where
+                else contextlib.nullcontext()
+            )
 
         def step(x):
             with annotate({"stage": 1}):
@@ -27,11 +34,23 @@ def test_owners_are_the_same_when_torch_swaps_the_engines_entry(swapped):
             with swap("within the trace"):
                 return torch.autograd.grad(y.sum(), x)
 
-        with graphlog.capture() as run, preserve_node_meta(), torch.compiler._non_strict_tracing_context():
+        with (
+            graphlog.capture() as run,
+            preserve_node_meta(),
+            torch.compiler._non_strict_tracing_context(),
+        ):
             with swap("around the trace"):
                 make_fx(step)(param(3))
-            assert torch.autograd._engine_run_backward is torch.autograd.graph._engine_run_backward is entry
-        return {e["node"]: (e["role"], e.get("owner")) for e in named(run.events, "seq_nr.assigned") if "role" in e}
+            assert (
+                torch.autograd._engine_run_backward
+                is torch.autograd.graph._engine_run_backward
+                is entry
+            )
+        return {
+            e["node"]: (e["role"], e.get("owner"))
+            for e in named(run.events, "seq_nr.assigned")
+            if "role" in e
+        }
 
     entry = torch.autograd._engine_run_backward
     assert owners(swapped) == owners("nowhere")
@@ -41,7 +60,9 @@ def test_owners_are_the_same_when_torch_swaps_the_engines_entry(swapped):
 @pytest.mark.parametrize("with_respect_to", ["the last result", "a leaf"])
 def test_each_of_many_gradients_follows_only_its_own_nodes(monkeypatch, with_respect_to):
     followed, running_grad_fn = [], backward.RunningGradFn
-    monkeypatch.setattr(backward, "RunningGradFn", lambda *args: followed.append(1) or running_grad_fn(*args))
+    monkeypatch.setattr(
+        backward, "RunningGradFn", lambda *args: followed.append(1) or running_grad_fn(*args)
+    )
 
     def descend(x, *weights):
         for number, weight in enumerate(weights):

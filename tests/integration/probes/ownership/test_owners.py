@@ -29,7 +29,9 @@ def assert_found_and_repaired(blocks):
         plain = regions.Compiled(blocks)
     found = errors(run)
     assert set(found) == plain.mislabelled | plain.untagged
-    assert {name: f["owner"]["custom"] for name, f in found.items()} == {name: plain.right[name] for name in found}
+    assert {name: f["owner"]["custom"] for name, f in found.items()} == {
+        name: plain.right[name] for name in found
+    }
 
     with graphlog.capture() as run, graphlog.repairing():
         repaired = regions.Compiled(blocks)
@@ -62,15 +64,23 @@ def test_random_compositions(blocks):
 def test_whole_step_traces(block, mode):
     program = regions.compose([regions.views, block, regions.shared_input])
     with graphlog.capture() as run, preserve_node_meta():
-        traced = make_fx(lambda *inputs: torch.autograd.grad(program(*inputs).sum(), inputs), tracing_mode=mode)
+        traced = make_fx(
+            lambda *inputs: torch.autograd.grad(program(*inputs).sum(), inputs), tracing_mode=mode
+        )
         graph = traced(param(4, 4), param(4, 4))
-        right = {n: labels for n, labels in regions.right_labels(graph.graph).items() if "aten" in str(n.target)}
-        found = errors(run)
-        assert {n.name: found[n.name]["owner"]["custom"] if n.name in found else {} for n in right} == {
-            n.name: labels for n, labels in right.items()
+        right = {
+            n: labels
+            for n, labels in regions.right_labels(graph.graph).items()
+            if "aten" in str(n.target)
         }
+        found = errors(run)
+        assert {
+            n.name: found[n.name]["owner"]["custom"] if n.name in found else {} for n in right
+        } == {n.name: labels for n, labels in right.items()}
         graphlog.repair(graph)
-    assert {n.name: n.meta.get("custom", {}) for n in right} == {n.name: labels for n, labels in right.items()}
+    assert {n.name: n.meta.get("custom", {}) for n in right} == {
+        n.name: labels for n, labels in right.items()
+    }
     assert errors(run) == {}
 
 
@@ -79,9 +89,10 @@ def test_a_pre_dispatch_trace_has_the_same_owners(block):
     def owners(**options):
         program, first = regions.compose([regions.views, block]), torch.autograd._get_sequence_nr()
         with graphlog.capture() as run, preserve_node_meta():
-            make_fx(lambda *ins: torch.autograd.grad(program(*ins).sum(), ins, allow_unused=True), **options)(
-                param(4, 4), param(4, 4)
-            )
+            make_fx(
+                lambda *ins: torch.autograd.grad(program(*ins).sum(), ins, allow_unused=True),
+                **options,
+            )(param(4, 4), param(4, 4))
         backward = named(run.events, "seq_nr.assigned", role="backward")
         return {(e["grad_fn"], e["grad_fn_seq_nr"] - first): e["owner"] for e in backward}
 
@@ -89,7 +100,11 @@ def test_a_pre_dispatch_trace_has_the_same_owners(block):
 
 
 def owner_of(run, target):
-    (event,) = [e for e in run.events if "joint" in e and target in e.get("target", "") and not e.get("dead")]
+    (event,) = [
+        e
+        for e in run.events
+        if "joint" in e and target in e.get("target", "") and not e.get("dead")
+    ]
     return event["owner"]
 
 
@@ -106,7 +121,9 @@ def test_each_link_of_a_stale_chain_belongs_to_its_own_maker():
 
     with graphlog.capture() as run:
         step(model, param(3, 3))
-    owners = [owner_of(run, f"{op}_backward")["custom"]["by"] for op in ("slice", "select", "softplus")]
+    owners = [
+        owner_of(run, f"{op}_backward")["custom"]["by"] for op in ("slice", "select", "softplus")
+    ]
     assert owners == ["slicer", "selector", "user"]
 
 
@@ -158,7 +175,12 @@ def test_without_labels_the_owner_is_a_module_and_a_line():
     with graphlog.capture() as run:
         step(programs.Patched(), param(3, 2), param(2))
     (line,) = named(run.events, "source.seen", text="hidden[:1] = patch.tanh()", purpose="joint")
-    owner = {"custom": {}, "module": "layers.0", "module_class": "Patcher", "file": programs.__file__}
+    owner = {
+        "custom": {},
+        "module": "layers.0",
+        "module_class": "Patcher",
+        "file": programs.__file__,
+    }
     assert errors(run)
     assert all(found["owner"] == owner | {"line": line["line"]} for found in errors(run).values())
 
@@ -172,8 +194,13 @@ def test_a_whole_step_has_modules_although_make_fx_keeps_none():
         "mm": "0",
     }
     graphlog.repair(graph)
-    (node,) = graph.graph.find_nodes(op="call_function", target=torch.ops.aten.tanh_backward.default)
-    assert list(node.meta["fwd_nn_module_stack"].values())[-1] == ("1.0", "torch.nn.modules.activation.Tanh")
+    (node,) = graph.graph.find_nodes(
+        op="call_function", target=torch.ops.aten.tanh_backward.default
+    )
+    assert list(node.meta["fwd_nn_module_stack"].values())[-1] == (
+        "1.0",
+        "torch.nn.modules.activation.Tanh",
+    )
 
 
 def whole_step(loss_of, *inputs):
@@ -194,7 +221,9 @@ def test_a_checkpoint_in_a_whole_step_keeps_the_inner_module_and_line(reentrant)
             self.block = nn.Sequential(nn.Sigmoid(), programs.Patcher())
 
         def forward(self, x):
-            return checkpoint(lambda t: self.block[1](self.block[0](t) * 2, t[0]), x, use_reentrant=reentrant)
+            return checkpoint(
+                lambda t: self.block[1](self.block[0](t) * 2, t[0]), x, use_reentrant=reentrant
+            )
 
     found = errors(whole_step(Net(), param(2, 2)))["tanh_backward"]
     assert (found["owner"]["module"], found["text"]) == ("block.1", "hidden[:1] = patch.tanh()")
@@ -203,7 +232,10 @@ def test_a_checkpoint_in_a_whole_step_keeps_the_inner_module_and_line(reentrant)
 def test_two_models_in_one_step_do_not_share_paths():
     first, second = nn.Sequential(nn.Tanh()), nn.Sequential(nn.Sigmoid())
     found = errors(whole_step(lambda x: second(first(x)), param(2)))
-    assert [found[f"{op}_backward"]["owner"]["module"] for op in ("tanh", "sigmoid")] == ["0", "Sequential#2.0"]
+    assert [found[f"{op}_backward"]["owner"]["module"] for op in ("tanh", "sigmoid")] == [
+        "0",
+        "Sequential#2.0",
+    ]
 
 
 def test_a_hook_on_a_leaf_is_not_confused_with_adding_to_its_grad():
@@ -211,7 +243,9 @@ def test_a_hook_on_a_leaf_is_not_confused_with_adding_to_its_grad():
     x.grad = torch.ones(2)
     x.register_hook(lambda grad: grad.abs())
     events = whole_step(torch.sin, x).events
-    assert [named(events, "seq_nr.assigned", node=name)[0]["role"] for name in ("abs_1", "add_")] == [
+    assert [
+        named(events, "seq_nr.assigned", node=name)[0]["role"] for name in ("abs_1", "add_")
+    ] == [
         "backward",
         "accumulation",
     ]
@@ -231,7 +265,9 @@ def test_accumulation_is_known_however_a_tensor_is_shared(shape):
     with graphlog.capture() as run:
         torch.compile(lambda x: SHARING[shape](x.sin()), backend="aot_eager")(param(2, 2))
     (tagged,) = named(run.events, "gradient_acc.tagged")
-    assert [e["node"] for e in named(run.events, "seq_nr.assigned", role="accumulation")] == [tagged["node"]]
+    assert [e["node"] for e in named(run.events, "seq_nr.assigned", role="accumulation")] == [
+        tagged["node"]
+    ]
     assert errors(run) == {}
 
 
@@ -244,7 +280,9 @@ _region = torch.compiler.nested_compile_region(lambda t: _body(t))
 CONTROL_FLOW = {
     "cond": lambda x: torch.cond(x.sum() > 0, _body, lambda t: t * 2, (x,)),
     "cond in cond": lambda x: torch.cond(x.sum() > 0, CONTROL_FLOW["cond"], lambda t: t * 3, (x,)),
-    "scan": lambda x: scan(lambda carry, row: (_body(carry + row), row.clone()), x[0].clone(), x)[0],
+    "scan": lambda x: scan(lambda carry, row: (_body(carry + row), row.clone()), x[0].clone(), x)[
+        0
+    ],
     "map": lambda x: map_over(_body, x),
     "nested region": lambda x: _region(_region(x)),
     "checkpoint": lambda x: checkpoint(_body, x, use_reentrant=False),
@@ -275,8 +313,12 @@ def test_a_second_derivative_belongs_to_the_same_forward():
 
     with graphlog.capture() as run, preserve_node_meta():
         make_fx(train)(param(3))
-    assert named(run.events, "seq_nr.assigned", grad_fn="CosBackward0")[0]["owner"]["custom"] == {"part": "wave"}
-    assert named(run.events, "seq_nr.assigned", grad_fn="PowBackward0")[0]["owner"]["custom"] == {"part": "penalty"}
+    assert named(run.events, "seq_nr.assigned", grad_fn="CosBackward0")[0]["owner"]["custom"] == {
+        "part": "wave"
+    }
+    assert named(run.events, "seq_nr.assigned", grad_fn="PowBackward0")[0]["owner"]["custom"] == {
+        "part": "penalty"
+    }
 
 
 def test_a_gradient_that_the_forward_asks_for_is_no_error():

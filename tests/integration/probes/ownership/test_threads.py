@@ -1,6 +1,8 @@
-"""A CUDA backward runs on a thread of the engine's, which numbers new autograd nodes from a counter of its own.
+"""A CUDA backward runs on a thread of the engine's, which numbers new autograd nodes from a counter
+of its own.
 
-On the CPU the engine does the same once backwards nest 60 deep. Each test runs that way, and on CUDA if there is one.
+On the CPU the engine does the same once backwards nest 60 deep. Each test runs that way, and on
+CUDA if there is one.
 """
 
 import collections
@@ -22,12 +24,16 @@ counter = torch.autograd._get_sequence_nr
 
 
 def nested(work, depth=61):
-    """Each level is the last callback of a backward, so that no autograd node is running meanwhile."""
+    """Each level is the last callback of a backward, so that no autograd node is running
+    meanwhile.
+    """
     if not depth:
         return work()
     results, leaf = [], torch.ones((), requires_grad=True)
     descend = torch.enable_grad()(lambda: results.append(nested(work, depth - 1)))
-    leaf.register_hook(lambda grad: torch.autograd.Variable._execution_engine.queue_callback(descend))
+    leaf.register_hook(
+        lambda grad: torch.autograd.Variable._execution_engine.queue_callback(descend)
+    )
     leaf.backward()
     return results[0]
 
@@ -45,9 +51,12 @@ def count_up_to(number):
 
 
 def trace(program, device, offset=0):
-    """Traces `program(x, loss_ready)`. With an `offset`, the engine's thread runs it and counts from there on.
+    """Traces `program(x, loss_ready)`.
 
-    That is relative to the calling thread's counter at the start, so the two give out the same numbers.
+    With an `offset`, the engine's thread runs it and counts from there on.
+
+    That is relative to the calling thread's counter at the start, so the two give out the same
+    numbers.
     """
     count_up_to(counter() + 1000)  # past what the engine's threads have reached
     threads, start = set(), counter()
@@ -113,7 +122,9 @@ def reentrant_microbatches(x, loss_ready):
 
 def reentrant_with_a_captured_tensor(x, loss_ready):
     bias = part("bias", torch.neg, x)
-    hidden = checkpoint(lambda t: two_parts(t) + bias, part("before", torch.cos, x), use_reentrant=True)
+    hidden = checkpoint(
+        lambda t: two_parts(t) + bias, part("before", torch.cos, x), use_reentrant=True
+    )
     loss_ready((hidden + bias).sum()).backward()
     return x.grad
 
@@ -140,14 +151,24 @@ def owners_in(program, device, offset):
 
 def unknown_among(found, right):
     """How many owners are missing. None may be wrong."""
-    found, right = (collections.Counter((*row[:3], str(row[3])) for row in rows) for rows in (found, right))
+    found, right = (
+        collections.Counter((*row[:3], str(row[3])) for row in rows) for rows in (found, right)
+    )
     missed = (right - found).elements()
     assert sorted((found - right).elements()) == sorted((*row[:3], "None") for row in missed)
     return (found - right).total()
 
 
-PROGRAMS = [first_derivative, second_derivative, second_derivative_through_grad, checkpointed, reentrant_microbatches,
-            reentrant_with_a_captured_tensor, functions_and_views, branch]  # fmt: skip
+PROGRAMS = [
+    first_derivative,
+    second_derivative,
+    second_derivative_through_grad,
+    checkpointed,
+    reentrant_microbatches,
+    reentrant_with_a_captured_tensor,
+    functions_and_views,
+    branch,
+]
 
 
 @pytest.mark.filterwarnings("ignore:Using backward")
@@ -155,10 +176,15 @@ PROGRAMS = [first_derivative, second_derivative, second_derivative_through_grad,
 def test_the_owners_are_those_that_one_thread_finds(program, device):
     right, _ = owners_in(program, device, None)
     assert sum("custom" in (owner or ()) for *_, owner in right) > 3
-    for offset in (-500, -7, -2, 0, 1, 3, 6, 500):  # the engine goes by the numbers, so the order may differ
-        # From 2.14 on, make_fx makes nodes that no backward reaches. Their numbers cannot be ruled out as the caller's.
+    # The engine goes by the numbers, so the order may differ.
+    for offset in (-500, -7, -2, 0, 1, 3, 6, 500):
+        # From 2.14 on, make_fx makes nodes that no backward reaches. Their numbers cannot be ruled
+        # out as the caller's.
         may_clash = abs(offset) < 500 and torch.__version__ >= "2.14"
-        assert unknown_among(owners_in(program, device, offset)[0], right) <= may_clash * len(right) / 4, offset
+        assert (
+            unknown_among(owners_in(program, device, offset)[0], right)
+            <= may_clash * len(right) / 4
+        ), offset
 
 
 def test_a_node_that_either_thread_may_have_made_has_no_owner_rather_than_a_wrong_one(device):
@@ -169,7 +195,10 @@ def test_a_node_that_either_thread_may_have_made_has_no_owner_rather_than_a_wron
         return torch.autograd.grad(penalised(kept[0]), x)
 
     right, _ = owners_in(kept_by_a_hook, device, None)
-    unknown = [unknown_among(owners_in(kept_by_a_hook, device, offset)[0], right) for offset in range(-4, 12)]
+    unknown = [
+        unknown_among(owners_in(kept_by_a_hook, device, offset)[0], right)
+        for offset in range(-4, 12)
+    ]
     assert 0 < max(unknown) < len(right) / 2
 
 
@@ -189,7 +218,8 @@ def test_a_node_from_before_the_trace_is_not_taken_for_one_of_the_engines(device
 
     right = owners(None)
     assert {str(owner) for _, grad_fn, _, owner in right if grad_fn == "ExpBackward0"} == {"None"}
-    for offset in (-1002, -1003, -1004):  # the checkpoint's second run then takes the number of `older`
+    # The checkpoint's second run then takes the number of `older`.
+    for offset in (-1002, -1003, -1004):
         assert unknown_among(owners(offset), right) == 0
 
 
@@ -245,4 +275,7 @@ def test_a_backward_that_is_compiled_on_the_engines_thread_belongs_to_its_compil
         nested(loss.backward) if device == "cpu" else loss.backward()
     (compiled,) = named(run.events, "compile.started")
     (backward,) = named(run.events, "phase.started", phase="backward")
-    assert (backward["compile_id"], backward["parent_span_id"]) == (compiled["compile_id"], compiled["span_id"])
+    assert (backward["compile_id"], backward["parent_span_id"]) == (
+        compiled["compile_id"],
+        compiled["span_id"],
+    )

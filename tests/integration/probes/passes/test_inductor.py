@@ -1,4 +1,6 @@
-"""Inductor's passes, kernels and caches, in real processes that share one folder of built kernels."""
+"""Inductor's passes, kernels and caches, in real processes that share one folder of built
+kernels.
+"""
 
 import json
 import re
@@ -100,19 +102,30 @@ def by_pass(findings, name):
 
 def test_every_node_that_reaches_inductor_bare_is_accounted_for(compiled):
     _, logs, real, findings = compiled
-    bare = {name for graph in real["lowered"] for name, job in graph.items() if job is None} | {*real["lineless"]}
+    bare = {name for graph in real["lowered"] for name, job in graph.items() if job is None} | {
+        *real["lineless"]
+    }
     assert bare > {"copy_", "sigmoid_default"}
     lost = {found["node"] for found in findings if found["rule"] == "lost-in-pass"}
-    assert lost == bare - {found["node"] for found in findings if found["rule"] == "gradient-accumulation"}
+    assert lost == bare - {
+        found["node"] for found in findings if found["rule"] == "gradient-accumulation"
+    }
     assert len({(found["graph"], found["node"]) for found in findings}) == len(findings)
     assert cli("check", logs).returncode == 0
 
 
 def test_the_last_stage_counts_what_inductor_lowered(compiled):
     _, logs, real, _ = compiled
-    stages = {s["stage"]: s for s in json.loads(cli("label", "job", logs, "--json").stdout)["stages"]}
-    for name, graph in zip(("post_grad (forward)", "post_grad (backward)"), real["lowered"], strict=True):
-        assert (stages[name]["nodes"], stages[name]["labelled"]) == (len(graph), sum(map(bool, graph.values())))
+    stages = {
+        s["stage"]: s for s in json.loads(cli("label", "job", logs, "--json").stdout)["stages"]
+    }
+    for name, graph in zip(
+        ("post_grad (forward)", "post_grad (backward)"), real["lowered"], strict=True
+    ):
+        assert (stages[name]["nodes"], stages[name]["labelled"]) == (
+            len(graph),
+            sum(map(bool, graph.values())),
+        )
     assert list(stages)[:4] == ["dynamo", "pre_grad", "joint", "joint_passes"]
 
 
@@ -126,11 +139,18 @@ def test_the_last_stage_counts_what_inductor_lowered(compiled):
     ],
 )
 def test_the_pass_that_lost_a_label_is_named(compiled, name, job, replaced):
-    if name == "fuse_seed_creation_pass" and compiled[2]["lowered"][0]["inductor_seeds_default"] == job:
+    if (
+        name == "fuse_seed_creation_pass"
+        and compiled[2]["lowered"][0]["inductor_seeds_default"] == job
+    ):
         assert not by_pass(compiled[3], name)  # newer versions of PyTorch label the seeds
         return
     found = by_pass(compiled[3], name)[0]
-    assert (found["rule"], found["severity"], found["owner"]["custom"]) == ("lost-in-pass", "warning", {"job": job})
+    assert (found["rule"], found["severity"], found["owner"]["custom"]) == (
+        "lost-in-pass",
+        "warning",
+        {"job": job},
+    )
     assert re.search(rf"(takes the place of|stands for) {replaced}", found["message"])
     assert found["text"] in MODEL
 
@@ -139,13 +159,20 @@ def test_a_custom_pass_is_named_by_its_class_and_line(compiled):
     (found,) = by_pass(compiled[3], "post_grad_custom_post_pass")
     assert "running SoftenTanh" in found["message"]
     assert re.search(r"made in __call__ at \S*train.py:\d+", found["message"])
-    assert not by_pass(read_log(compiled[0]), "post_grad_custom_pre_pass")  # PyTorch's name for one of its own
+    # PyTorch's name for one of its own.
+    assert not by_pass(read_log(compiled[0]), "post_grad_custom_pre_pass")
 
 
 def test_why_goes_from_the_users_line_to_the_kernel_and_back(compiled):
     folder, logs, real, _ = compiled
-    kernels = {name for code in real["code"] for name in re.findall(r"^(\w+_fused\w+) = ", code, re.MULTILINE)}
-    assert kernels == {e["kernel"] for e in named(read_log(folder), "node.lowered") if "_fused" in e["kernel"]}
+    kernels = {
+        name
+        for code in real["code"]
+        for name in re.findall(r"^(\w+_fused\w+) = ", code, re.MULTILINE)
+    }
+    assert kernels == {
+        e["kernel"] for e in named(read_log(folder), "node.lowered") if "_fused" in e["kernel"]
+    }
     (story,) = json.loads(cli("why", "sigmoid_default", logs, "--json").stdout)["nodes"]
     told = [line["text"] for line in story["story"] if line["topic"] == "comes from"]
     assert [re.search(r" in ([a-z]+)-", text)[1] for text in told] == ["forward", "joint", "dynamo"]
@@ -167,7 +194,9 @@ def test_code_and_numbers_are_the_same_with_it_off(compiled, inductor):
 
 @pytest.fixture(scope="module")
 def cached(tmp_path_factory, inductor):
-    """The cache is filled with graphlog off, so a hit with it on shows that the keys are the same."""
+    """The cache is filled with graphlog off, so a hit with it on shows that the keys are
+    the same.
+    """
     folder = tmp_path_factory.mktemp("cached")
     assert succeeded(script(folder, CACHED, "a", **inductor)).strip() == "0"
     return folder
@@ -176,9 +205,19 @@ def cached(tmp_path_factory, inductor):
 def test_a_cache_hit_is_not_a_clean_compile_and_fresh_sees_past_it(cached, inductor):
     def kept():
         caches = [inductor["TORCHINDUCTOR_CACHE_DIR"] / name for name in ("aotautograd", "fxgraph")]
-        return {file: file.read_bytes() for cache in caches for file in cache.rglob("*") if file.is_file()}
+        return {
+            file: file.read_bytes()
+            for cache in caches
+            for file in cache.rglob("*")
+            if file.is_file()
+        }
 
-    assert succeeded(python(cached, "train.py", "a", GRAPHLOG="passes", GRAPHLOG_DIR="hit", **inductor)).strip() == "1"
+    assert (
+        succeeded(
+            python(cached, "train.py", "a", GRAPHLOG="passes", GRAPHLOG_DIR="hit", **inductor)
+        ).strip()
+        == "1"
+    )
     done = cli("check", cached / "hit")
     assert done.returncode == 3
     assert "compile 0/0 had a cache hit (AOTAutograd)" in done.stdout
@@ -186,7 +225,18 @@ def test_a_cache_hit_is_not_a_clean_compile_and_fresh_sees_past_it(cached, induc
     assert "cache hit" in cli("label", "stage", cached / "hit").stdout
 
     before = kept()
-    command = ["-m", "graphlog", "run", "--fresh", "-a", "passes", "--dir", "fresh", "train.py", "a"]
+    command = [
+        "-m",
+        "graphlog",
+        "run",
+        "--fresh",
+        "-a",
+        "passes",
+        "--dir",
+        "fresh",
+        "train.py",
+        "a",
+    ]
     assert succeeded(python(cached, *command, **inductor)).strip() == "0"
     assert kept() == before != {}
     done = cli("check", cached / "fresh")
@@ -208,8 +258,12 @@ def test_an_fx_graph_hit_hides_the_passes(cached, inductor):
 def test_a_hit_beside_a_traced_compile_is_named(tmp_path, inductor):
     source = textwrap.dedent(CACHED).replace("3, 3", "5, 5")
     # On 2.10 and 2.13 the second compile is a hit too, although its label differs.
-    hits = int(succeeded(script(tmp_path, source, "a", "b", "b", GRAPHLOG="annotation", **inductor)))
+    hits = int(
+        succeeded(script(tmp_path, source, "a", "b", "b", GRAPHLOG="annotation", **inductor))
+    )
     assert len(named(read_log(tmp_path), "cache.hit", cache="aot_autograd")) == hits >= 1
     done = cli("check", tmp_path / "graphlog-runs", "--json")
     assert done.returncode == 0
-    assert {"compile_id": "0/0", "cache": "aot_autograd", "ranks": [0]} in json.loads(done.stdout)["cache_hits"]
+    assert {"compile_id": "0/0", "cache": "aot_autograd", "ranks": [0]} in json.loads(done.stdout)[
+        "cache_hits"
+    ]

@@ -1,4 +1,6 @@
-"""From Dynamo through AOTAutograd, the partitioner and export, against the graphs that PyTorch really made."""
+"""From Dynamo through AOTAutograd, the partitioner and export, against the graphs that PyTorch
+really made.
+"""
 
 import gc
 import sys
@@ -32,7 +34,10 @@ def train(model, *inputs):
         modules.append(module)
         return module
 
-    options = {"partition_fn": min_cut_rematerialization_partition, "keep_inference_input_mutations": True}
+    options = {
+        "partition_fn": min_cut_rematerialization_partition,
+        "keep_inference_input_mutations": True,
+    }
     backend = aot_autograd(fw_compiler=keep, bw_compiler=keep, **options)
     result = torch.compile(model, backend=backend, fullgraph=True)(*inputs).sum()
     if result.requires_grad:
@@ -74,8 +79,16 @@ def block():
 def test_the_log_has_the_partitioned_graphs_as_they_are(block):
     run, modules = block
     for purpose, module in zip(("forward", "backward"), modules, strict=True):
-        real = {n.name: n.meta.get("custom", {}).get("part") for n in module.graph.nodes if n.op == "call_function"}
-        copies = [e for e in run.events if e.get("purpose") == purpose and e["event"] in ("node.copied", "node.added")]
+        real = {
+            n.name: n.meta.get("custom", {}).get("part")
+            for n in module.graph.nodes
+            if n.op == "call_function"
+        }
+        copies = [
+            e
+            for e in run.events
+            if e.get("purpose") == purpose and e["event"] in ("node.copied", "node.added")
+        ]
         assert {e["node"]: e.get("custom", {}).get("part") for e in copies} == real
         assert len(real) > 5
 
@@ -83,12 +96,24 @@ def test_the_log_has_the_partitioned_graphs_as_they_are(block):
 def test_label_coverage_counts_subgraphs_too(block):
     run, (forward, _) = block
     stages = [stage for each in stream_compiles(run.events) for stage in label_coverage(each)]
-    assert [stage.name for stage in stages] == ["dynamo", "joint", "partition (forward)", "partition (backward)"]
+    assert [stage.name for stage in stages] == [
+        "dynamo",
+        "joint",
+        "partition (forward)",
+        "partition (backward)",
+    ]
     graphs = [m.graph for m in forward.modules() if isinstance(m, torch.fx.GraphModule)]
-    parts = [n.meta.get("custom", {}).get("part") for g in graphs for n in g.nodes if n.op == "call_function"]
+    parts = [
+        n.meta.get("custom", {}).get("part")
+        for g in graphs
+        for n in g.nodes
+        if n.op == "call_function"
+    ]
     assert len(graphs) > 1
     assert stages[2].total == len(parts)
-    assert stages[2].labelled == {"part": {'"mix"': parts.count("mix"), '"gate"': parts.count("gate")}}
+    assert stages[2].labelled == {
+        "part": {'"mix"': parts.count("mix"), '"gate"': parts.count("gate")}
+    }
 
 
 def test_the_events_fit_the_schema(block):
@@ -142,7 +167,11 @@ def test_the_write_back_stands_for_the_mutation(training, part):
 
     with graphlog.capture("passes") as run:
         forward = train(model, torch.ones(4, requires_grad=training))[0]
-    bare = {n.name for n in forward.graph.nodes if n.op == "call_function" and "job" not in n.meta.get("custom", {})}
+    bare = {
+        n.name
+        for n in forward.graph.nodes
+        if n.op == "call_function" and "job" not in n.meta.get("custom", {})
+    }
     found = about_passes(run)
     assert "copy_" in bare
     assert {each["node"] for each in found} == bare
@@ -166,13 +195,19 @@ def test_run_decompositions_is_named_for_the_ops_under_no_grad(tmp_path):
         with preserve_node_meta():
             program = torch.export.export(Scaled(), (torch.ones(2, 4),))
         graph = program.run_decompositions().graph
-    bare = {n.name for n in graph.nodes if n.op == "call_function" and "job" not in n.meta.get("custom", {})}
+    bare = {
+        n.name
+        for n in graph.nodes
+        if n.op == "call_function" and "job" not in n.meta.get("custom", {})
+    }
     found = about_passes(run)
     assert {each["node"] for each in found} == bare >= {"neg", "amin"}
     for each in found:
         assert (each["pass"], each["owner"]["custom"]) == ("run_decompositions", {"job": "range"})
         assert each["text"] == "spread = x.neg().amin()"
-    story = cli("why", "neg", write_log(tmp_path / "log.jsonl", run.events), "--graph", found[0]["graph"]).stdout
+    story = cli(
+        "why", "neg", write_log(tmp_path / "log.jsonl", run.events), "--graph", found[0]["graph"]
+    ).stdout
     assert "comes from   neg in export-" in story
     assert "code         spread = x.neg().amin()" in story
     assert "comes from   hardswish in export-" in run.why("div")
@@ -186,7 +221,11 @@ def test_a_backend_that_edits_the_graph_is_named():
     with graphlog.capture("passes") as run:
         torch.compile(two_stages, backend=forgetful)(torch.ones(4))
     (found,) = about_passes(run)
-    assert (found["node"], found["pass"], found["owner"]["custom"]) == ("cosh", "backend", {"stage": 1})
+    assert (found["node"], found["pass"], found["owner"]["custom"]) == (
+        "cosh",
+        "backend",
+        {"stage": 1},
+    )
     assert "running forgetful" in found["message"]
 
 
@@ -204,9 +243,21 @@ def test_graphs_metadata_and_gradients_are_the_same_on_and_off():
         torch._dynamo.reset()
         torch.manual_seed(0)
         model, x = Block(), leaf(2, 4)
-        graphs = [m.graph for top in train(model, x) for m in top.modules() if isinstance(m, torch.fx.GraphModule)]
+        graphs = [
+            m.graph
+            for top in train(model, x)
+            for m in top.modules()
+            if isinstance(m, torch.fx.GraphModule)
+        ]
         nodes = [
-            (n.format_node(), sorted(n.meta), n.meta.get("custom"), n.stack_trace, sorted(vars(n)), sorted(vars(g)))
+            (
+                n.format_node(),
+                sorted(n.meta),
+                n.meta.get("custom"),
+                n.stack_trace,
+                sorted(vars(n)),
+                sorted(vars(g)),
+            )
             for g in graphs
             for n in g.nodes
         ]
@@ -224,7 +275,13 @@ def test_turning_it_off_restores_pytorch():
     from torch._functorch._aot_autograd import graph_compile
 
     def functions():
-        owners = (torch.fx.Graph, torch.fx.Node, graph_compile, partitioners, torch.export.ExportedProgram)
+        owners = (
+            torch.fx.Graph,
+            torch.fx.Node,
+            graph_compile,
+            partitioners,
+            torch.export.ExportedProgram,
+        )
         return [value for owner in owners for value in vars(owner).values() if callable(value)]
 
     before = functions()
@@ -245,7 +302,9 @@ def test_no_graph_or_label_is_kept_alive():
         with graphlog.watch_pass("tag", module):
             for node in module.graph.nodes:
                 node.meta["custom"] = {"weights": label, "home": module}
-        alive = [weakref.ref(each) for each in (label, node, module.graph, *train(two_stages, leaf(4)))]
+        alive = [
+            weakref.ref(each) for each in (label, node, module.graph, *train(two_stages, leaf(4)))
+        ]
         del module, label, node
         torch._dynamo.reset()
         gc.collect()

@@ -75,28 +75,43 @@ def test_a_swap_that_copies_meta_is_clean(run):
 
 def test_rewiring_by_args_and_helper_nodes_are_followed(run):
     module = traced()
-    with graphlog.watch_pass("expand", module), module.graph.inserting_before(user := node_of(module, "exp")):
+    with (
+        graphlog.watch_pass("expand", module),
+        module.graph.inserting_before(user := node_of(module, "exp")),
+    ):
         doubled = module.graph.call_function(aten.mul.Tensor, (node_of(module, "relu"), 2))
         user.args = (module.graph.call_function(aten.div.Tensor, (doubled, -2)),)
         module.graph.eliminate_dead_code()
-    replaced = {event["node"]: [r["node"] for r in event["replaced"]] for event in named(run.events, "node.added")}
+    replaced = {
+        event["node"]: [r["node"] for r in event["replaced"]]
+        for event in named(run.events, "node.added")
+    }
     assert replaced == {"mul_tensor": ["neg"], "div_tensor": ["neg"]}
     assert [found["owner"]["custom"] for found in run.findings()] == [{"zone": "a"}] * 2
 
 
 def test_a_fusion_across_labels_is_told_on_the_node_that_lost_its_own(run):
     module = traced()
-    with graphlog.watch_pass("fuse", module), module.graph.inserting_before(last := node_of(module, "exp")):
+    with (
+        graphlog.watch_pass("fuse", module),
+        module.graph.inserting_before(last := node_of(module, "exp")),
+    ):
         fused = module.graph.call_function(aten.sigmoid.default, (node_of(module, "relu"),))
         last.replace_all_uses_with(fused, propagate_meta=True)
         module.graph.eliminate_dead_code()
-    assert {e["node"]: e["reason"] for e in named(run.events, "node.erased")} == {"neg": "fused", "exp": "replaced"}
+    assert {e["node"]: e["reason"] for e in named(run.events, "node.erased")} == {
+        "neg": "fused",
+        "exp": "replaced",
+    }
     assert summary(run) == [("merged-across-labels", "neg", "fuse")]
 
 
 def test_a_node_that_stands_for_nothing_has_no_owner(run):
     module = traced()
-    with graphlog.watch_pass("assert", module), module.graph.inserting_before(node_of(module, "exp")):
+    with (
+        graphlog.watch_pass("assert", module),
+        module.graph.inserting_before(node_of(module, "exp")),
+    ):
         module.graph.call_function(aten._assert_async.default, (node_of(module, "neg"),))
     (found,) = run.findings()
     assert found["owner"] is None
@@ -145,7 +160,10 @@ def test_labels_changed_in_place_are_seen_once_a_node(run):
     traced()
     with graphlog.watch_pass("strip", module):
         del node_of(module, "exp").meta["custom"]
-    assert [event["before"]["custom"] for event in named(run.events, "meta.changed")] == [{"zone": "b"}, {"zone": "c"}]
+    assert [event["before"]["custom"] for event in named(run.events, "meta.changed")] == [
+        {"zone": "b"},
+        {"zone": "c"},
+    ]
     assert summary(run) == [("swapped-in-pass", "exp", "relabel")]
 
 
@@ -174,11 +192,19 @@ def test_a_rebuilt_graph_is_linked_to_the_original(run, rebuild):
     @graphlog.watch_pass("rebuild")
     def rebuilt(module):
         if rebuild == "split":
-            return split_module(module, module, lambda node: int(node.meta["custom"]["zone"] == "b"))
+            return split_module(
+                module, module, lambda node: int(node.meta["custom"]["zone"] == "b")
+            )
         return torch.fx.Transformer(module).transform()
 
     rebuilt(traced())
-    assert {e["from_node"] for e in named(run.events, "node.copied")} == {"relu", "neg", "exp", "relu_1", "add"}
+    assert {e["from_node"] for e in named(run.events, "node.copied")} == {
+        "relu",
+        "neg",
+        "exp",
+        "relu_1",
+        "add",
+    }
     assert summary(run) == []
 
 
@@ -235,7 +261,11 @@ def test_a_label_is_never_compared_or_printed(run):
     module = traced()
     for _ in range(2):
         with graphlog.watch_pass("tag", module):
-            node_of(module, "exp").meta["custom"] = {"zone": "b", "object": Touchy(), "tensor": torch.ones(3)}
+            node_of(module, "exp").meta["custom"] = {
+                "zone": "b",
+                "object": Touchy(),
+                "tensor": torch.ones(3),
+            }
     assert len(named(run.events, "meta.changed")) == 1
 
 
@@ -253,7 +283,11 @@ def test_a_graph_that_was_never_traced_can_be_checked(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [((torch.fx.Graph(),), "name of the pass first"), (("name", 3), "not int"), ((dict,), "dict.__call__")],
+    [
+        ((torch.fx.Graph(),), "name of the pass first"),
+        (("name", 3), "not int"),
+        ((dict,), "dict.__call__"),
+    ],
 )
 def test_a_wrong_call_says_what_is_wanted(arguments, message):
     with pytest.raises(TypeError, match=message):

@@ -116,14 +116,18 @@ def before_dispatch(label):
     whole_step(label, pre_dispatch=True)
 
 
-@pytest.mark.parametrize("trace", [whole_step, compiled, opaque_to_dynamo, in_a_custom_op, before_dispatch])
+@pytest.mark.parametrize(
+    "trace", [whole_step, compiled, opaque_to_dynamo, in_a_custom_op, before_dispatch]
+)
 def test_the_evidence_is_that_of_a_with_block(trace):
     def evidence(label):
         torch.compiler.reset()
         with graphlog.capture() as run:
             trace(label)
         backward = named(run.events, "seq_nr.assigned", role="backward")
-        return [(e["node"], e["owner"].get("custom"), e.get("written"), e.get("kept")) for e in backward]
+        return [
+            (e["node"], e["owner"].get("custom"), e.get("written"), e.get("kept")) for e in backward
+        ]
 
     watched = evidence(in_a_block)
     assert {"stage": 1} in [owner for _, owner, _, _ in watched]

@@ -19,7 +19,9 @@ def step(forward=contextlib.nullcontext, backward=contextlib.nullcontext):
     torch.compiler.reset(), counters.clear()
     with graphlog.capture() as run:
         with forward():
-            product = torch.compile(lambda a, b: a @ b)(*[torch.eye(2, requires_grad=True) for _ in "ab"])
+            product = torch.compile(lambda a, b: a @ b)(
+                *[torch.eye(2, requires_grad=True) for _ in "ab"]
+            )
         with backward():
             product.backward(torch.eye(2))
     return [(e["event"], e["cache"], e.get("cache_key")) for e in run.events if "cache" in e]
@@ -49,7 +51,8 @@ def test_fresh_neither_reads_nor_writes_and_is_undone():
         assert {event for event, _, _ in step()} == {"cache.hit"}
 
 
-# One import of torch serves every job: each is a forked child that starts before Dynamo is imported.
+# One import of torch serves every job: each is a forked child that starts before Dynamo is
+# imported.
 PRECOMPILE = """
     import json, os, sys, torch, graphlog
 
@@ -70,7 +73,12 @@ PRECOMPILE = """
 
 
 def test_dynamos_own_cache_keeps_them_apart_and_its_hit_is_logged(tmp_path):
-    jobs = [{"artifacts": "0", "repair": True}, {"artifacts": "0"}, {"fresh": True}, {"repair": True}]
+    jobs = [
+        {"artifacts": "0", "repair": True},
+        {"artifacts": "0"},
+        {"fresh": True},
+        {"repair": True},
+    ]
     env = {"TORCH_CACHING_PRECOMPILE": 1, "TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache"}
     done = script(tmp_path, PRECOMPILE, json.dumps(jobs), **env)
     assert done.stdout.split() == ["0", "0", "0", "1"], done.stderr

@@ -22,7 +22,9 @@ def joint_meta(model, *inputs):
         seen.update({node.name: dict(node.meta) for node in joint.graph.nodes})
         return default_partition(joint, inputs, **options)
 
-    torch.compile(model, backend=aot_autograd(fw_compiler=lambda graph, _: graph, partition_fn=partition))(*inputs)
+    torch.compile(
+        model, backend=aot_autograd(fw_compiler=lambda graph, _: graph, partition_fn=partition)
+    )(*inputs)
     return seen
 
 
@@ -76,7 +78,13 @@ def test_dynamos_cache_does_not_answer_across_the_switch(repairing):
     labels = []
 
     def backward(graph, inputs):
-        labels.append({node.meta.get("custom", {}).get("stage") for node in graph.graph.nodes if "copy" in node.name})
+        labels.append(
+            {
+                node.meta.get("custom", {}).get("stage")
+                for node in graph.graph.nodes
+                if "copy" in node.name
+            }
+        )
         return graph
 
     @torch.compile(backend=aot_autograd(fw_compiler=lambda graph, _: graph, bw_compiler=backward))
@@ -196,7 +204,9 @@ def test_a_label_that_changes_during_the_trace_is_not_wrong():
 
 
 def test_the_pipeline_example_is_wrong_without_repair_and_right_with_it(tmp_path):
-    without, with_repair = python(tmp_path, ROOT / "examples/pipeline_split.py").stdout.split("\n\n")
+    without, with_repair = python(tmp_path, ROOT / "examples/pipeline_split.py").stdout.split(
+        "\n\n"
+    )
     assert "in the wrong stage: 0" not in without
     assert "in no stage: 0" not in without
     assert "in the wrong stage: 0" in with_repair

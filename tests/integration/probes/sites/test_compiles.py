@@ -39,7 +39,9 @@ def refuse(graph, inputs):
 
 def fallbacks(run):
     return {
-        e["compile_id"]: e["fallback_reason"] for e in named(run.events, "compile.finished") if "fallback_reason" in e
+        e["compile_id"]: e["fallback_reason"]
+        for e in named(run.events, "compile.finished")
+        if "fallback_reason" in e
     }
 
 
@@ -48,14 +50,21 @@ def fallbacks(run):
     [
         (side_effect_under_checkpoint, {}, {}, "Mutating a variable"),
         (break_in_loop, {}, {}, "`torch._dynamo.graph_break()`"),
-        (break_that_resumes, {"backend": refuse}, {"suppress_errors": True}, "raised: ValueError: not today"),
+        (
+            break_that_resumes,
+            {"backend": refuse},
+            {"suppress_errors": True},
+            "raised: ValueError: not today",
+        ),
         (break_that_resumes, {}, {}, None),
         (no_tensor_work, {}, {}, None),
     ],
 )
 def test_a_frame_that_runs_eagerly_has_dynamos_reason(function, options, config, reason):
     with graphlog.capture() as run, torch._dynamo.config.patch(config):
-        torch.compile(function, **{"backend": "eager", **options})(torch.ones(2, requires_grad=True))
+        torch.compile(function, **{"backend": "eager", **options})(
+            torch.ones(2, requires_grad=True)
+        )
     found = fallbacks(run)
     if reason is None:
         assert not found
@@ -66,7 +75,9 @@ def test_a_frame_that_runs_eagerly_has_dynamos_reason(function, options, config,
 
 def test_only_the_frame_that_calls_checkpoint_falls_back():
     with graphlog.capture() as run, torch._dynamo.config.patch(nested_graph_breaks=False):
-        torch.compile(lambda x: side_effect_under_checkpoint(x).cos(), backend="eager")(torch.ones(2))
+        torch.compile(lambda x: side_effect_under_checkpoint(x).cos(), backend="eager")(
+            torch.ones(2)
+        )
     assert list(fallbacks(run)) == ["1/0"]
 
 
@@ -88,7 +99,11 @@ def test_reaching_the_recompile_limit_is_a_fallback():
     ],
 )
 def test_an_error_that_reaches_the_user_is_no_fallback(options, context):
-    with graphlog.capture() as run, context(), pytest.raises(torch._dynamo.exc.TorchDynamoException):
+    with (
+        graphlog.capture() as run,
+        context(),
+        pytest.raises(torch._dynamo.exc.TorchDynamoException),
+    ):
         torch.compile(break_that_resumes, **{"backend": "eager", **options})(torch.ones(2))
     (finished,) = named(run.events, "compile.finished")
     assert "error" in finished and "fallback_reason" not in finished

@@ -11,7 +11,11 @@ import programs
 from graphlog.format.events import verdict_of
 from support import named
 
-_SOURCES = {"current_meta grad_fn_seq_nr": "grad_fn", "current_meta": "grad_fn", "current_meta seq_nr": "preserved"}
+_SOURCES = {
+    "current_meta grad_fn_seq_nr": "grad_fn",
+    "current_meta": "grad_fn",
+    "current_meta seq_nr": "preserved",
+}
 
 
 @pytest.fixture
@@ -39,7 +43,9 @@ def parse(lines):
         if match := re.search(r"(?:(\S+): )?seq_nr from (.+)", line):
             source, about = _SOURCES.get(match[2], match[2]), match[1]
         elif match := re.fullmatch(r"Assigning new_seq_nr (\S+) to (\S+)", line):
-            assigned.append((match[2], int(match[1]), source if about in (None, match[2]) else "counter"))
+            assigned.append(
+                (match[2], int(match[1]), source if about in (None, match[2]) else "counter")
+            )
             source = "counter"
         elif match := re.fullmatch(r"forward:: key: (\S+), value: (\S+)", line):
             donors.append((match[2], int(match[1])))
@@ -65,8 +71,12 @@ def test_decisions_match_one_for_one(program, torchs_log):
     assigned, donors, visited, accumulations = parse(torchs_log)
     events = run.events
     assert assigned
-    assert [(e["node"], e["seq_nr"], e["source"]) for e in named(events, "seq_nr.assigned")] == assigned
+    assert [
+        (e["node"], e["seq_nr"], e["source"]) for e in named(events, "seq_nr.assigned")
+    ] == assigned
     assert [(e["node"], e["seq_nr"]) for e in named(events, "meta.indexed")] == donors
     assert [e["node"] for e in events if verdict_of(e)] == visited
-    assert [e["node"] for e in named(events, "meta.skipped", reason="gradient_accumulation")] == accumulations
+    assert [
+        e["node"] for e in named(events, "meta.skipped", reason="gradient_accumulation")
+    ] == accumulations
     assert events[-1]["dropped"] == 0

@@ -28,7 +28,8 @@ def record(program, *artifacts):
 @pytest.mark.parametrize("program", programs.ALL)
 def test_real_logs_fit_the_published_schema(program):
     validator = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/schema.json").read_text()))
-    shapes = {(e["event"], *e): e for e in record(program, "annotation,grad_fn")}  # one line of each shape
+    # One line of each shape.
+    shapes = {(e["event"], *e): e for e in record(program, "annotation,grad_fn")}
     for event in json.loads(json.dumps(list(shapes.values()))):
         validator.validate(event)
         assert event["event"] in KINDS
@@ -45,16 +46,26 @@ def test_a_backward_node_from_its_number_to_its_copy():
     assert {"partitioner_tag", "stack_trace"} <= set(made["inherited"])
     assert len(made["inputs"]) == 2
     assert "custom" not in made
-    assert (copied["source"], copied["from_node"], copied["overwritten"]) == ("forward_node", "addmm", {})
+    assert (copied["source"], copied["from_node"], copied["overwritten"]) == (
+        "forward_node",
+        "addmm",
+        {},
+    )
     assert copied["fields"] == ["fwd_nn_module_stack", "fwd_source_fn_stack", "custom"]
-    assert (copied["custom"], copied["module"], copied["compile_id"]) == ({"part": "attention"}, "query", "0/0")
+    assert (copied["custom"], copied["module"], copied["compile_id"]) == (
+        {"part": "attention"},
+        "query",
+        "0/0",
+    )
     assert (copied["file"], copied["line"]) == (programs.__file__, forward["line"])
 
 
 def test_accumulation_is_tagged_and_skipped():
     events = record(programs.fan_out)
     assert [e["node"] for e in named(events, "gradient_acc.tagged")] == ["add"]
-    assert [e["role"] for e in named(events, "meta.skipped", reason="gradient_accumulation")] == ["accumulation"]
+    assert [e["role"] for e in named(events, "meta.skipped", reason="gradient_accumulation")] == [
+        "accumulation"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +86,9 @@ def test_a_module_path_reads_as_named_modules_gives_it(recorded, path):
 
 def test_a_duplicate_names_the_node_that_won():
     events = record(lambda: step(lambda x: x.sin() * (x > 0), param(2)))
-    assert named(events, "meta.skipped", node="gt", reason="duplicate_seq_nr")[0]["from_node"] == "sin"
+    assert (
+        named(events, "meta.skipped", node="gt", reason="duplicate_seq_nr")[0]["from_node"] == "sin"
+    )
 
 
 def test_a_regenerated_view_takes_from_its_replay_node():
@@ -83,7 +96,11 @@ def test_a_regenerated_view_takes_from_its_replay_node():
     (copy,) = named(events, "meta.copied", source="replay_node", target="aten.slice.Tensor")
     (original,) = named(events, "seq_nr.assigned", node=copy["from_node"], graph=copy["graph"])
     assert copy["fields"] == ["seq_nr", "custom", "stack_trace"]
-    assert (copy["seq_nr"], copy["line"], copy["custom"]) == (original["seq_nr"], original["line"], {"part": "fill"})
+    assert (copy["seq_nr"], copy["line"], copy["custom"]) == (
+        original["seq_nr"],
+        original["line"],
+        {"part": "fill"},
+    )
     assert copy["overwritten"]["custom"] == {"part": "read"}
 
 
@@ -96,7 +113,10 @@ def test_an_overwritten_label_is_kept_in_the_log():
 def test_compiled_autograd_renames_and_reuses():
     first, second = named(record(programs.inlined_twice), "node.renamed", old_name="div")
     aot_id = first["aot_id"]
-    assert [(e["node"], e["reuse"]) for e in (first, second)] == [(f"aot{aot_id}_div", 0), (f"aot{aot_id}_1_div", 1)]
+    assert [(e["node"], e["reuse"]) for e in (first, second)] == [
+        (f"aot{aot_id}_div", 0),
+        (f"aot{aot_id}_1_div", 1),
+    ]
 
 
 def test_a_leak_names_the_trace_that_left_it():
@@ -104,7 +124,11 @@ def test_a_leak_names_the_trace_that_left_it():
     failed, second = named(events, "graph.finished")
     assert "refused" in failed["error"]
     (leak,) = named(events, "state.leaked")
-    assert (leak["what"], leak["left_by"], leak["graph"]) == ("callback_set", failed["graph"], second["graph"])
+    assert (leak["what"], leak["left_by"], leak["graph"]) == (
+        "callback_set",
+        failed["graph"],
+        second["graph"],
+    )
 
 
 def test_a_leak_names_the_thread_that_set_it():
@@ -142,7 +166,9 @@ def test_each_graph_has_a_purpose_and_an_id_of_its_own(program, purposes):
     events = record(program)
     started = named(events, "graph.started")
     assert {e["purpose"] for e in started} - {"internal"} == purposes
-    assert sorted({e["graph"] for e in started}) == sorted(e["graph"] for e in named(events, "graph.finished"))
+    assert sorted({e["graph"] for e in started}) == sorted(
+        e["graph"] for e in named(events, "graph.finished")
+    )
 
 
 def test_inductors_patterns_are_marked_and_not_judged():
@@ -197,7 +223,9 @@ def test_a_label_is_recorded_as_it_was_at_the_time():
 
 
 def test_if_pytorch_stops_copying_the_log_does_not_claim_a_copy(monkeypatch):
-    monkeypatch.setattr(aot_utils, "_copy_metadata_to_bw_nodes_in_subgraph", lambda graph, donors: None)
+    monkeypatch.setattr(
+        aot_utils, "_copy_metadata_to_bw_nodes_in_subgraph", lambda graph, donors: None
+    )
     with graphlog.capture() as run:
         programs.fan_out()
     assert not named(run.events, "meta.copied")
@@ -214,7 +242,9 @@ def test_if_pytorch_numbers_differently_the_source_is_unknown(monkeypatch):
         return node
 
     monkeypatch.setattr(torch.fx.proxy.TracerBase, "create_node", renumbering)
-    assert {e["source"] for e in named(record(programs.whole_step), "seq_nr.assigned")} == {"unknown"}
+    assert {e["source"] for e in named(record(programs.whole_step), "seq_nr.assigned")} == {
+        "unknown"
+    }
 
 
 def test_a_probe_that_cannot_attach_warns_once_and_the_rest_go_on(monkeypatch, capsys):

@@ -23,13 +23,17 @@ from support import cli, named, write_log
 
 aten = torch.ops.aten
 needs_torchtitan = pytest.mark.skipif(
-    not (importlib.util.find_spec("torchtitan") and hasattr(torch.compiler, "_patch_engine_backward")),
+    not (
+        importlib.util.find_spec("torchtitan") and hasattr(torch.compiler, "_patch_engine_backward")
+    ),
     reason="needs torchtitan, and a torch on which its tracer runs",
 )
 
 
 def problems(run):
-    return {f["node"]: (f["severity"], f["rule"]) for f in run.findings() if f["severity"] != "note"}
+    return {
+        f["node"]: (f["severity"], f["rule"]) for f in run.findings() if f["severity"] != "note"
+    }
 
 
 def labels(module):
@@ -50,8 +54,12 @@ def whole_step(hooks=True):
             setup_stacktrace_preservation_hooks([loss.grad_fn])
         return torch.autograd.grad(loss, x)
 
-    # Without the stack traces of anomaly mode, the hooks of torch 2.10 mark most nodes as gradient accumulation.
-    with preserve_node_meta(), torch.autograd.set_detect_anomaly(programs.TORCH < (2, 13), check_nan=False):
+    # Without the stack traces of anomaly mode, the hooks of torch 2.10 mark most nodes as gradient
+    # accumulation.
+    with (
+        preserve_node_meta(),
+        torch.autograd.set_detect_anomaly(programs.TORCH < (2, 13), check_nan=False),
+    ):
         return make_fx(step)(param(3))
 
 
@@ -77,7 +85,11 @@ def test_a_right_copy_step_of_the_users_is_seen(reason):
     with graphlog.capture() as run:
         MOMENTS[reason](module := copy_by_number(whole_step()))
     assert named(run.events, "graph.reread")[0]["reason"] == reason
-    assert named(run.events, "node.updated", node="cos")[0]["custom"] == labels(module)["cos"] == {"part": "body"}
+    assert (
+        named(run.events, "node.updated", node="cos")[0]["custom"]
+        == labels(module)["cos"]
+        == {"part": "body"}
+    )
     assert (problems(run), run.caveats) == ({}, [])
     assert 'has          {part="body"}' in run.why("cos")
 
@@ -108,7 +120,8 @@ def test_watch_pass_only_adds_a_name(artifact, is_watched):
             copy_by_number(module)
             for node in module.graph.nodes:
                 node.meta.setdefault("custom", {})["bucket"] = 1
-    (saved,) = {"detach_3", "alias_3"} & {node.name for node in module.graph.nodes}  # its name depends on torch
+    # Its name depends on torch.
+    (saved,) = {"detach_3", "alias_3"} & {node.name for node in module.graph.nodes}
     wrong = dict.fromkeys((saved, "mul", "cos", "mul_1"), ("error", "wrong-copy"))
     assert problems(run) == wrong | {"add_1": ("error", "labelled-accumulation")}
     named_passes = {found.get("pass") for found in run.findings() if found["severity"] == "error"}
@@ -141,7 +154,9 @@ def test_nodes_that_are_replaced_and_removed():
 def test_label_counts_what_the_graph_ends_up_with(tmp_path):
     with graphlog.capture() as run:
         module = copy_by_number(whole_step())
-    history = json.loads(cli("label", "part", write_log(tmp_path / "log.jsonl", run.events), "--json").stdout)
+    history = json.loads(
+        cli("label", "part", write_log(tmp_path / "log.jsonl", run.events), "--json").stdout
+    )
     assert history["stages"][0]["labelled"] == sum(map(bool, labels(module).values()))
     assert history["dropped"] == []
 
@@ -149,7 +164,9 @@ def test_label_counts_what_the_graph_ends_up_with(tmp_path):
 def test_a_log_that_ends_before_the_graph_is_read_again_only_warns(tmp_path):
     with graphlog.capture() as run:
         whole_step()
-    log = write_log(tmp_path / "log.jsonl", [event for event in run.events if event["event"] != "graph.reread"])
+    log = write_log(
+        tmp_path / "log.jsonl", [event for event in run.events if event["event"] != "graph.reread"]
+    )
     findings = json.loads(cli("check", log, "--json").stdout)["findings"]
     assert {found["severity"] for found in findings} == {"warning", "note"}
 
@@ -168,7 +185,9 @@ def test_a_joint_graph_that_the_user_relabels():
         return x
 
     with graphlog.capture() as run:
-        torch.compile(model, backend=aot_autograd(fw_compiler=lambda graph, _: graph, partition_fn=partition))(param(2))
+        torch.compile(
+            model, backend=aot_autograd(fw_compiler=lambda graph, _: graph, partition_fn=partition)
+        )(param(2))
     found = problems(run)
     assert found["cos"] == ("error", "wrong-copy")
     assert "new_empty_strided" not in found
@@ -180,12 +199,16 @@ def test_a_retrace(through):
     with graphlog.capture() as run:
         module = copy_by_number(whole_step())
         with preserve_node_meta():
-            make_fx(module if through == "its code" else torch.fx.Interpreter(module).run)(torch.ones(3))
+            make_fx(module if through == "its code" else torch.fx.Interpreter(module).run)(
+                torch.ones(3)
+            )
     found = problems(run)
     if through == "an Interpreter":
         assert found == {}
     else:
-        assert {found["sin"], found["cos"]} == set(found.values()) == {("warning", "lost-in-retrace")}
+        assert (
+            {found["sin"], found["cos"]} == set(found.values()) == {("warning", "lost-in-retrace")}
+        )
 
 
 def test_only_the_first_call_of_a_graph_runs_our_code_and_dynamo_never_meets_it():
@@ -194,7 +217,9 @@ def test_only_the_first_call_of_a_graph_runs_our_code_and_dynamo_never_meets_it(
         graphs = []
         with recording:
             module = make_fx(lambda x: x.sin())(torch.ones(1))
-            torch.compile(lambda x: module(x), backend=lambda gm, _: graphs.append(gm.code) or gm)(torch.ones(1))
+            torch.compile(lambda x: module(x), backend=lambda gm, _: graphs.append(gm.code) or gm)(
+                torch.ones(1)
+            )
         return graphs
 
     assert dynamos_graphs(graphlog.capture()) == dynamos_graphs(contextlib.nullcontext()) != []
@@ -221,13 +246,24 @@ def test_dynamos_graph_is_logged_as_the_backend_gets_it():
     handed = {}
 
     def backend(module, inputs):
-        handed.update({node.name: [each.name for each in node.all_input_nodes] for node in module.graph.nodes})
+        handed.update(
+            {node.name: [each.name for each in node.all_input_nodes] for node in module.graph.nodes}
+        )
         return module
 
     with graphlog.capture() as run:
-        torch.compile(model, backend=backend, dynamic=True, fullgraph=True)(torch.ones(3), torch.tensor(2))
-    nodes = [node for compile in stream_compiles(run.events) for node in compile.nodes() if not node.is_dead]
-    assert {n.name: [each.name for each in n.inputs] for n in nodes if n.graph.purpose == "dynamo"} == handed
+        torch.compile(model, backend=backend, dynamic=True, fullgraph=True)(
+            torch.ones(3), torch.tensor(2)
+        )
+    nodes = [
+        node
+        for compile in stream_compiles(run.events)
+        for node in compile.nodes()
+        if not node.is_dead
+    ]
+    assert {
+        n.name: [each.name for each in n.inputs] for n in nodes if n.graph.purpose == "dynamo"
+    } == handed
     assert "renamed      from cos to q_1" in run.why("q_1")
 
 
@@ -251,7 +287,9 @@ def test_torchtitans_right_graph_is_quiet_and_repair_leaves_it_alone(labelled):
 def test_torchtitans_wrong_graph_is_found_and_repaired(monkeypatch, fault):
     options = {} if fault == "no copy step" else {fault: True}
     if not options:
-        monkeypatch.setattr(titan.load_tracer(), "_copy_fwd_metadata_to_bw_nodes", lambda module: None)
+        monkeypatch.setattr(
+            titan.load_tracer(), "_copy_fwd_metadata_to_bw_nodes", lambda module: None
+        )
     copy_step = titan.load_tracer()._copy_fwd_metadata_to_bw_nodes
     with graphlog.capture() as run:
         plain = labels(titan.trace(**options))
@@ -267,4 +305,8 @@ def test_torchtitans_wrong_graph_is_found_and_repaired(monkeypatch, fault):
         "in_place": ("orphan-backward", "new_empty_strided", {"module_fqn": "1"}),
         "labelled_loss": ("labelled-accumulation", "add_2", None),
     }[fault]
-    assert ({f["rule"] for f in found.values()}, node in found, repaired[node]) == ({rule}, True, right)
+    assert ({f["rule"] for f in found.values()}, node in found, repaired[node]) == (
+        {rule},
+        True,
+        right,
+    )

@@ -20,7 +20,9 @@ PROGRAM = """
 
 
 def test_pytorchs_artifacts_join_the_stream_and_print_only_if_asked_to(tmp_path):
-    done = script(tmp_path, PROGRAM, GRAPHLOG="torch:graph_breaks,torch:recompiles", TORCH_LOGS="recompiles")
+    done = script(
+        tmp_path, PROGRAM, GRAPHLOG="torch:graph_breaks,torch:recompiles", TORCH_LOGS="recompiles"
+    )
     events = named(read_log(tmp_path), "torch.log")
     assert {e["artifact"] for e in events} == {"torch:graph_breaks", "torch:recompiles"}
     assert (events[0]["compile_id"], "print" in events[0]["message"]) == ("0/0", True)
@@ -48,7 +50,9 @@ def test_a_mistyped_name_gets_the_nearest(capsys):
 @pytest.mark.parametrize("call", ["config.dictConfig({'version': 1})", "disable(logging.INFO)"])
 def test_a_job_that_turns_the_logger_off_is_told(tmp_path, call):
     done = script(
-        tmp_path, f"\n    import logging.config, torch._dynamo; logging.{call}{PROGRAM}", GRAPHLOG="torch:recompiles"
+        tmp_path,
+        f"\n    import logging.config, torch._dynamo; logging.{call}{PROGRAM}",
+        GRAPHLOG="torch:recompiles",
     )
     (warning,) = warnings_in(done.stderr)
     assert "turned off torch:recompiles" in warning

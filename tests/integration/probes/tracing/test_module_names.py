@@ -54,7 +54,9 @@ class Net(nn.Module):
 
 def record(function, backend="eager"):
     with graphlog.capture() as run:
-        (torch.compile(function, backend=backend) if backend else function)(torch.ones(2, requires_grad=True))
+        (torch.compile(function, backend=backend) if backend else function)(
+            torch.ones(2, requires_grad=True)
+        )
     return run
 
 
@@ -64,7 +66,12 @@ def modules(run, **fields):
 
 def test_paths_keep_their_prefix_after_a_graph_break():
     run = record(Net(Block(), Block(3, breaks=True)), "aot_eager")
-    assert modules(run, purpose="joint") == {"layers.0.mlp", "layers.0.out", "layers.1.mlp", "layers.1.out"}
+    assert modules(run, purpose="joint") == {
+        "layers.0.mlp",
+        "layers.0.out",
+        "layers.1.mlp",
+        "layers.1.out",
+    }
     assert [found for found in run.findings() if found["severity"] == "error"] == []
 
 
@@ -95,7 +102,9 @@ def test_blocks_that_are_compiled_by_themselves(in_place):
         nodes = run.why_data(query, graph=compile_id)["nodes"]
         calls = [node["events"][0] for node in nodes if node["events"][0]["op"] != "placeholder"]
         assert [call["target"].rpartition(".")[2] for call in calls] == ["linear", "sin", "linear"]
-    assert "traced for layers.0 and has its paths and labels; it also serves layers.1 " in run.why("layers.1.mlp")
+    assert "traced for layers.0 and has its paths and labels; it also serves layers.1 " in run.why(
+        "layers.1.mlp"
+    )
     with pytest.raises(GraphlogError, match="no node"):
         run.why("layers.3")
 
@@ -155,7 +164,11 @@ def test_finding_the_model_runs_none_of_its_code_and_does_not_keep_it():
 def test_a_hugging_face_model_has_only_its_own_names():
     with graphlog.capture() as run:
         models.train_step("llama")
-    assert [e["function"] for e in named(run.events, "compile.started")] == ["LlamaForCausalLM.forward"]
+    assert [e["function"] for e in named(run.events, "compile.started")] == [
+        "LlamaForCausalLM.forward"
+    ]
     assert modules(run) <= dict(models._BUILDERS["llama"]().named_modules()).keys()
     rotations = named(run.events, "seq_nr.assigned", purpose="joint", target="aten.neg.default")
-    assert {e["module"] for e in rotations if "role" not in e} == {f"model.layers.{n}.self_attn" for n in (0, 1)}
+    assert {e["module"] for e in rotations if "role" not in e} == {
+        f"model.layers.{n}.self_attn" for n in (0, 1)
+    }

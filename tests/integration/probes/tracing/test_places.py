@@ -41,7 +41,10 @@ def test_a_verdict_shows_the_node_as_the_partitioner_gets_it():
         assert (verdict["seq_nr"], verdict.get("custom")) == (meta["seq_nr"], meta.get("custom"))
         if stack := meta.get("fwd_nn_module_stack") or meta.get("nn_module_stack"):
             path, kind = [*stack.values()][-1]
-            assert (verdict["module"], verdict["module_class"]) == (places.module_path(path), kind.__name__)
+            assert (verdict["module"], verdict["module_class"]) == (
+                places.module_path(path),
+                kind.__name__,
+            )
         if "stack_trace" in meta and not meta.get("is_gradient_acc"):
             assert f'File "{verdict["file"]}", line {verdict["line"]},' in meta["stack_trace"]
 
@@ -65,7 +68,9 @@ def test_odd_text_in_every_name_stays_text(tmp_path):
     assert script(tmp_path, source, GRAPHLOG="annotation").returncode == 0
     events = read_log(tmp_path)
     *made, surrogate = named(events, "seq_nr.assigned")
-    assert [(e["target"], e["inputs"], e["module"], e["custom"]) for e in made] == [(ODD, [ODD], ODD, {ODD: ODD})] * 2
+    assert [(e["target"], e["inputs"], e["module"], e["custom"]) for e in made] == [
+        (ODD, [ODD], ODD, {ODD: ODD})
+    ] * 2
     assert {(e["module_class"], e["file"]) for e in made} == {("a'\"b", 'a\\\\"b.py')}
     assert (surrogate["target"], surrogate["inputs"]) == ("\\udc80", ["\\udc80"])
     assert (events[-1]["counts"]["seq_nr.assigned"], events[-1]["dropped"]) == (3, 0)
@@ -73,7 +78,17 @@ def test_odd_text_in_every_name_stays_text(tmp_path):
 
 def test_labels_that_only_look_like_the_last_ones_are_told_apart():
     held = [0]
-    labels = [{"k": 1}, {"k": True}, {"k": 1.0}, {"k": 0.0}, {"k": -0.0}, {"j": 1}, {1: 1}, {True: 1}, {"k": held}]
+    labels = [
+        {"k": 1},
+        {"k": True},
+        {"k": 1.0},
+        {"k": 0.0},
+        {"k": -0.0},
+        {"j": 1},
+        {1: 1},
+        {True: 1},
+        {"k": held},
+    ]
 
     def program(x):
         for each in [*labels, labels[-1]]:
@@ -84,11 +99,18 @@ def test_labels_that_only_look_like_the_last_ones_are_told_apart():
 
     with graphlog.capture() as run, preserve_node_meta():
         make_fx(program)(torch.ones(1))
-    said = [json.dumps(e["custom"]) for e in named(run.events, "seq_nr.assigned", target="aten.sin.default")]
-    assert said == [json.dumps(sanitize_labels(each)) for each in [*labels[:-1], {"k": [9]}, {"k": [10]}]]
+    said = [
+        json.dumps(e["custom"])
+        for e in named(run.events, "seq_nr.assigned", target="aten.sin.default")
+    ]
+    assert said == [
+        json.dumps(sanitize_labels(each)) for each in [*labels[:-1], {"k": [9]}, {"k": [10]}]
+    ]
 
 
-scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=5)
+scalars = (
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=5)
+)
 
 
 @given(st.dictionaries(st.sampled_from(["a", "b", "stream", "\ud800", 1]), scalars, max_size=3))

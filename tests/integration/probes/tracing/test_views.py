@@ -1,6 +1,7 @@
 """Random programs of views and in-place ops, against the owners that an eager run shows.
 
-That run asks every view for its `grad_fn` after each line, as graphlog must not, and so sees whose node is rebuilt.
+That run asks every view for its `grad_fn` after each line, as graphlog must not, and so sees whose
+node is rebuilt.
 """
 
 from collections import Counter
@@ -17,9 +18,25 @@ import graphlog
 from programs import param
 from support import named
 
-VIEWS = ["{0}.t()", "{0}[None][0]", "{0}.flatten().unflatten(0, (4, 4))", "{0}.as_strided((4, 4), (1, 4))"]
-CHANGES = ["{0}.add_(w)", "{0}.add_({1})", "({0}[1].mul_(2), {0})[1]", "({0}.detach()[1].mul_(2), {0})[1]"]
-OTHERS = ["{0}.float()", "{0}.contiguous()", "{0} + {1}", "torch.cat([{0}, {1}])[2:6]", "torch.zeros(4, 4)"]
+VIEWS = [
+    "{0}.t()",
+    "{0}[None][0]",
+    "{0}.flatten().unflatten(0, (4, 4))",
+    "{0}.as_strided((4, 4), (1, 4))",
+]
+CHANGES = [
+    "{0}.add_(w)",
+    "{0}.add_({1})",
+    "({0}[1].mul_(2), {0})[1]",
+    "({0}.detach()[1].mul_(2), {0})[1]",
+]
+OTHERS = [
+    "{0}.float()",
+    "{0}.contiguous()",
+    "{0} + {1}",
+    "torch.cat([{0}, {1}])[2:6]",
+    "torch.zeros(4, 4)",
+]
 LAST = "({0} + {1} + x).sin()"
 
 
@@ -27,7 +44,10 @@ LAST = "({0} + {1} + x).sin()"
 def programs(draw):
     """What v1, v2 and so on are, and last the result."""
     lines = []
-    for form in [*draw(st.lists(st.sampled_from(VIEWS + CHANGES + OTHERS), min_size=2, max_size=7)), LAST]:
+    for form in [
+        *draw(st.lists(st.sampled_from(VIEWS + CHANGES + OTHERS), min_size=2, max_size=7)),
+        LAST,
+    ]:
         lines.append(form.format(*(f"v{draw(st.integers(0, len(lines)))}" for _ in range(2))))
     return lines
 
@@ -46,13 +66,16 @@ def true_owners(statements, replays):
         first = torch.autograd._get_sequence_nr()
         exec(statement, names)
         line_of |= dict.fromkeys(range(first, torch.autograd._get_sequence_nr()), line)
-        for view in [each for each in names.values() if isinstance(each, torch.Tensor) and each._is_view()]:
+        for view in [
+            each for each in names.values() if isinstance(each, torch.Tensor) and each._is_view()
+        ]:
             numbers = chain(view)
             if id(view) not in makers:
                 made = [line_of[number] for number in numbers] if replays else []
                 makers[id(view)] = made or [line]
             elif numbers and numbers[0] >= first:
-                assume(len(numbers) == len(makers[id(view)]))  # not so for a chain that was made without a gradient
+                # Not so for a chain that was made without a gradient.
+                assume(len(numbers) == len(makers[id(view)]))
                 line_of |= dict(zip(numbers, makers[id(view)], strict=True))
     nodes = [names[f"v{len(statements) - 1}"].grad_fn]
     for node in nodes:
@@ -67,14 +90,22 @@ def true_owners(statements, replays):
 @example(["v0.t()", "v0.add_(w)", "v1.as_strided((4,), (1,))", "v3 + x"])
 @example(["v0.t()", "v0.add_(w)", "v1.flatten()", "v3 * 2"])
 @example(["v0.t()", "v1.float()", "v0.add_(w)", "v2 + x"])
-@example(["v0.t()", "v0[None][0]", "v2.add_(w)", "torch.cat([v1, v2])"])  # only one of the two is stale
+# Only one of the two is stale.
+@example(["v0.t()", "v0[None][0]", "v2.add_(w)", "torch.cat([v1, v2])"])
 @example(["v0.t()", "v0.detach()[1].mul_(2)", "v1 + x"])  # a change that autograd makes no node for
 @example(["v0[0]", "v0[1]", "v1.add_(v2)", "v1 + v2"])
-@example(["v0.t()", "torch.ops.aten.rrelu_with_noise(v1, torch.ones(4, 4))", "v0.add_(w)", "v1 + x"])
+@example(
+    ["v0.t()", "torch.ops.aten.rrelu_with_noise(v1, torch.ones(4, 4))", "v0.add_(w)", "v1 + x"]
+)
 def test_each_node_belongs_to_the_line_that_made_its_op_or_view(way, lines):
     statements = [f"v{number} = {line}" for number, line in enumerate(["x * 1", *lines])]
     names = {"torch": torch}
-    exec(compile("\n ".join(["def f(x, w):", *statements, f"return v{len(lines)}"]), "program.py", "exec"), names)
+    exec(
+        compile(
+            "\n ".join(["def f(x, w):", *statements, f"return v{len(lines)}"]), "program.py", "exec"
+        ),
+        names,
+    )
 
     def whole_step(*inputs):
         result = names["f"](*inputs)
@@ -88,7 +119,9 @@ def test_each_node_belongs_to_the_line_that_made_its_op_or_view(way, lines):
         with graphlog.capture() as run, preserve_node_meta():
             make_fx(whole_step, pre_dispatch=way == "pre_dispatch")(param(4, 4), param(4, 4))
     backward = named(run.events, "seq_nr.assigned", role="backward")
-    found = {e["grad_fn_seq_nr"]: (e["grad_fn"], e["owner"]["line"]) for e in backward if "owner" in e}
+    found = {
+        e["grad_fn_seq_nr"]: (e["grad_fn"], e["owner"]["line"]) for e in backward if "owner" in e
+    }
     assert found
     assert Counter(found.values()) - right == {}
     assert way == "replaying" or all("owner" in e for e in backward)

@@ -35,7 +35,8 @@ make_fx(lambda x: x + 1)(torch.ones(1))
 graphlog.repair(whole)
 """
 
-# A pass that loses metadata, and one that only removes nodes. There are more layers than colours, with a long name.
+# A pass that loses metadata, and one that only removes nodes. There are more layers than colours,
+# with a long name.
 PASSES = """
 import torch, graphlog
 from torch._dynamo.backends.common import aot_autograd
@@ -111,7 +112,11 @@ def demo_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def demo(demo_folder):
-    return recorded(demo_folder, (ROOT / "examples" / "demo.py").read_text() + TWO_PROFILED_STEPS, "annotation,passes")
+    return recorded(
+        demo_folder,
+        (ROOT / "examples" / "demo.py").read_text() + TWO_PROFILED_STEPS,
+        "annotation,passes",
+    )
 
 
 @pytest.fixture(scope="session")
@@ -132,9 +137,18 @@ def passes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def browser():
     sync_api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+    if not (
+        chromium := shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    ):
         pytest.skip("Chromium is not on PATH")
-    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    flags = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]
     with sync_api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=flags)
         sync_api.expect.set_options(timeout=20_000)
@@ -150,16 +164,28 @@ def log(tmp_path):
 
 @pytest.fixture
 def report(browser, tmp_path, log):
-    """Opens the report of events or of a folder. The test fails on any console message, dialog or request."""
+    """Opens the report of events or of a folder.
+
+    The test fails on any console message, dialog or request.
+    """
     page = browser.new_page(viewport={"width": 1400, "height": 900})
     html = tmp_path / "report.html"
     noise = []
     for kind in ("console", "pageerror", "dialog"):
         page.on(kind, lambda what: noise.append(str(what)))
-    page.on("request", lambda request: request.url.startswith(html.as_uri()) or noise.append(request.url))
+    page.on(
+        "request",
+        lambda request: request.url.startswith(html.as_uri()) or noise.append(request.url),
+    )
 
     def write_and_open(events, *options, at=""):
-        done = cli("report", events if isinstance(events, Path) else write_log(log, events), "-o", html, *options)
+        done = cli(
+            "report",
+            events if isinstance(events, Path) else write_log(log, events),
+            "-o",
+            html,
+            *options,
+        )
         assert done.returncode == 0, done.stderr
         page.goto(html.as_uri() + at)
         page.wait_for_selector("main:not([hidden])")

@@ -27,8 +27,12 @@ def test_time_leads_from_a_module_to_a_kernel_and_its_node(report, demo, trace, 
     page = report(demo, "--trace", trace)
     profile = answer("profile", trace, log)
     assert profile["steps"] == 2
-    page.get_by_role("link", name=f"A step takes {duration(profile['total'] / 2)} of CPU time").click()
-    expect(page.locator("#costs .remarks")).to_contain_text(f"{duration(profile['outside'] / 2)} is outside")
+    page.get_by_role(
+        "link", name=f"A step takes {duration(profile['total'] / 2)} of CPU time"
+    ).click()
+    expect(page.locator("#costs .remarks")).to_contain_text(
+        f"{duration(profile['outside'] / 2)} is outside"
+    )
     scales = []
     for column in ("forward", "backward"):
         for module in ("layers.0", "layers.3"):
@@ -42,7 +46,8 @@ def test_time_leads_from_a_module_to_a_kernel_and_its_node(report, demo, trace, 
     expect(page.locator(".breadcrumbs")).to_contain_text("all \u203a layers.2 \u203a rope")
     expect(cell(page, "backward", "layers.0")).to_have_count(0)
     assert set(page.locator(".leaves .figure .soft").all_inner_texts()) == {"backward"}
-    row = page.locator(".leaves tr", has_text="aten::slice_scatter")  # PyTorch itself gives this node no module
+    # PyTorch itself gives this node no module.
+    row = page.locator(".leaves tr", has_text="aten::slice_scatter")
     expect(row).to_contain_text("q[..., :8] = q[..., :8] * angle.cos()")
     node, time = row.locator(".nodes a").inner_text(), row.locator(".figure strong").inner_text()
     row.locator(".nodes a").click()
@@ -65,7 +70,9 @@ def test_memory_needs_no_option_and_leads_to_a_tensors_node(report, demo, log):
     page.click("#to-memory")
     expect(page.locator("#costs h1")).to_contain_text(f"{memory['total']:,} bytes")
     for module in ("layers.1", "layers.2"):
-        expect(cell(page, "saved", module)).to_have_text(f"{module} {size(within(memory['rows'], module, 'saved'))}")
+        expect(cell(page, "saved", module)).to_have_text(
+            f"{module} {size(within(memory['rows'], module, 'saved'))}"
+        )
 
     cell(page, "saved", "layers.1").click()
     costly = [t for t in memory["tensors"] if t["kind"] == "activation" and not t["is_recomputed"]]
@@ -100,12 +107,16 @@ def test_the_slowest_rank_is_shown_unless_another_is_asked_for(report, demo, tra
 
 def test_a_log_without_sizes_has_no_memory_page(report, demo):
     assert named(demo, "tensors.listed")
-    page = report([event for event in demo if not event["event"].startswith("tensor")], at="#view=memory")
+    page = report(
+        [event for event in demo if not event["event"].startswith("tensor")], at="#view=memory"
+    )
     expect(page.locator("#to-memory")).to_be_hidden()
     expect(page.locator("#failure")).to_have_text("This report has no view of memory.")
 
 
-def test_a_bad_trace_is_refused_and_a_good_one_is_never_overwritten(demo, demo_folder, trace, tmp_path):
+def test_a_bad_trace_is_refused_and_a_good_one_is_never_overwritten(
+    demo, demo_folder, trace, tmp_path
+):
     logs, page = demo_folder / "graphlog-runs", tmp_path / "report.html"
     (torn := tmp_path / "torn.json").write_bytes(trace.read_bytes()[:5000])
     for bad in (torn, tmp_path / "absent.json"):

@@ -25,11 +25,17 @@ def names(page, selector):
 
 
 def assert_story_is_whys(page, log, event):
-    [answer] = json.loads(cli("why", event["node"], log, "--graph", event["graph"], "--json").stdout)["nodes"]
+    [answer] = json.loads(
+        cli("why", event["node"], log, "--graph", event["graph"], "--json").stdout
+    )["nodes"]
     details = page.locator("#details")
     for line in answer["story"]:
         expect(details).to_contain_text(line["text"].split("] ", 1)[-1])
-    topics = [line["topic"] for line in answer["story"] if line["topic"] not in ("code", "error", "warning", "note")]
+    topics = [
+        line["topic"]
+        for line in answer["story"]
+        if line["topic"] not in ("code", "error", "warning", "note")
+    ]
     assert sorted(details.locator(".story dt").all_inner_texts()) == sorted(topics)
 
 
@@ -40,13 +46,19 @@ def test_an_orphan_lights_its_true_owner_and_line(report, demo, log):
     expect(page.locator(".story dt").first).to_have_text("true owner")
     expect(page.locator("#details .callout.error")).to_be_in_viewport(ratio=1)
     module = orphan["owner"]["module"]
-    forward = verdicts(demo, "meta.indexed", module=module) + verdicts(demo, "meta.skipped", module=module)
+    forward = verdicts(demo, "meta.indexed", module=module) + verdicts(
+        demo, "meta.skipped", module=module
+    )
     assert (
-        names(page, "#forward .row.lit.owner") >= {event["node"] for event in forward if "role" not in event} != set()
+        names(page, "#forward .row.lit.owner")
+        >= {event["node"] for event in forward if "role" not in event}
+        != set()
     )
     assert names(page, "#forward .row.lit") <= {event["node"] for event in forward}
     expect(page.locator("#forward .row.donor")).to_have_count(0)
-    expect(page.locator("#details .line.lit")).to_contain_text("q[..., :8] = q[..., :8] * angle.cos()")
+    expect(page.locator("#details .line.lit")).to_contain_text(
+        "q[..., :8] = q[..., :8] * angle.cos()"
+    )
     expect(page.locator("#backward [aria-selected=true] .swatch.hole")).to_be_visible()
 
 
@@ -106,18 +118,26 @@ def test_search(report, demo):
 
     orphan = verdicts(demo, "meta.skipped", reason="no_forward_match")[0]
     page.fill("#search", str(orphan["seq_nr"]))
-    assert names(page, ".row") >= {e["node"] for e in verdicts(demo, "meta.skipped", seq_nr=orphan["seq_nr"])}
+    assert names(page, ".row") >= {
+        e["node"] for e in verdicts(demo, "meta.skipped", seq_nr=orphan["seq_nr"])
+    }
     expect(page.locator("#forward .row")).to_have_count(0)
     page.fill("#search", "train.py:1")  # and not line 10
     expect(page.locator(".empty")).to_have_count(2)
 
 
 def test_folding_keeps_an_orphan_with_its_module(report, demo):
-    orphans = [e for e in verdicts(demo, "meta.skipped", reason="no_forward_match") if "2" in e["owner"]["module"]]
+    orphans = [
+        e
+        for e in verdicts(demo, "meta.skipped", reason="no_forward_match")
+        if "2" in e["owner"]["module"]
+    ]
     page = report(demo, at=f"#graph={joint(demo)}")
     page.select_option("#fold", label="4 modules")
     for side in ("forward", "backward"):
-        expect(page.locator(f"#{side} .row .name")).to_have_text([*(f"layers.{n}" for n in range(4)), "no module"])
+        expect(page.locator(f"#{side} .row .name")).to_have_text(
+            [*(f"layers.{n}" for n in range(4)), "no module"]
+        )
     fold = page.locator("#backward .fold", has_text="layers.2")
     expect(fold).to_contain_text(f"{len(orphans)} errors")
     fold.click()
@@ -131,7 +151,10 @@ def test_folds_stay_level_with_each_other(report, demo):
     page.set_viewport_size({"width": 1280, "height": 600})
 
     def headings(side):
-        script = "rows => rows.map((row) => [row.title, row.getBoundingClientRect().top, row.ariaExpanded])"
+        script = (
+            "rows => rows.map((row) => [row.title, row.getBoundingClientRect().top, "
+            "row.ariaExpanded])"
+        )
         return page.locator(f"#{side} .fold").evaluate_all(script)
 
     page.locator("#backward .fold", has_text="layers.0.rope").click()
@@ -231,14 +254,19 @@ def test_the_keyboard_alone_gets_around(report, demo):
 
 def test_a_link_to_nowhere_says_so(report, demo):
     page = report(demo, at=f"#graph={joint(demo)}&node=nothing")
-    expect(page.locator("#failure")).to_have_text(f"This report has no node nothing in {joint(demo)}.")
+    expect(page.locator("#failure")).to_have_text(
+        f"This report has no node nothing in {joint(demo)}."
+    )
     page.locator("#forward .row").first.click()
     expect(page.locator("#failure")).to_be_hidden()
 
 
 def test_every_graph_opens(report, demo):
     page = report(demo)
-    slugs = [option.get_attribute("value") for option in page.locator("#graph-picker option:not([hidden])").all()]
+    slugs = [
+        option.get_attribute("value")
+        for option in page.locator("#graph-picker option:not([hidden])").all()
+    ]
     assert len(slugs) > 1
     for slug in slugs:
         page.select_option("#graph-picker", slug)
@@ -266,7 +294,12 @@ def test_users_text_stays_text(report, assorted):
     expect(page.locator(".command")).to_contain_text("<b>python</b>")
     expect(page.locator(".finding .source", has_text="# </script><marquee>").first).to_be_visible()
     page.goto(page.url + at(named(assorted, "meta.indexed", node="addmm")[0]))
-    for text in ("<i>key", "</script><img src=x onerror=alert(1)>", "<u>part</u>", '__proto__="${data}"'):
+    for text in (
+        "<i>key",
+        "</script><img src=x onerror=alert(1)>",
+        "<u>part</u>",
+        '__proto__="${data}"',
+    ):
         expect(page.locator(".story").first).to_contain_text(text)
     expect(page.locator("#colour")).to_contain_text("label <i>key")
     expect(page.locator("b, i, u, img, marquee")).to_have_count(0)

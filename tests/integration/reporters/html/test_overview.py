@@ -16,18 +16,26 @@ def test_it_opens_on_the_run_and_what_check_found(report, demo, log):
     page.set_viewport_size({"width": 1400, "height": 1100})  # room for all the rows
     counts = cli("check", log).stdout.splitlines()[-1].partition(" in ")[0]
     expect(page.locator("h1")).to_contain_text(counts)
-    expect(page.locator(".run summary")).to_contain_text(re.compile(rf"{demo[0]['run']} .* 20\d\d-.*train.py"))
+    expect(page.locator(".run summary")).to_contain_text(
+        re.compile(rf"{demo[0]['run']} .* 20\d\d-.*train.py")
+    )
     expect(page.locator(".facts")).to_contain_text(demo[0]["versions"]["torch"])
     expect(page.locator(".compiles tbody tr")).to_contain_text([FORWARD])
 
-    errors = [f for f in json.loads(cli("check", "--json", log).stdout)["findings"] if f["severity"] == "error"]
+    errors = [
+        f
+        for f in json.loads(cli("check", "--json", log).stdout)["findings"]
+        if f["severity"] == "error"
+    ]
     card = page.locator(".finding.error")
     expect(card).to_contain_text(f"orphan-backward · {len(errors)} nodes")
     expect(card.locator(".source .text")).to_have_text("q[..., :8] = q[..., :8] * angle.cos()")
     card.locator(".buttons a").first.click()
     expect(page.locator("#details .callout")).to_contain_text("orphan-backward")
     expect(page.locator("#backward .count")).to_contain_text(f"{len(errors)} of")
-    assert sorted(page.locator("#backward .row .name").all_inner_texts()) == sorted(error["node"] for error in errors)
+    assert sorted(page.locator("#backward .row .name").all_inner_texts()) == sorted(
+        error["node"] for error in errors
+    )
     page.click("#clear")
     expect(page.locator("#backward .count")).not_to_contain_text(" of ")
 
@@ -52,12 +60,23 @@ def test_coverage_is_drawn_for_each_stage(report, demo):
     assert len(stages) > 2
     page = report(demo)
     expect(page.locator(".stage .nodes")).to_contain_text([str(stage.total) for stage in stages])
-    expect(page.locator(".stage .labelled")).to_have_text([str(sum(s.labelled["stage"].values())) for s in stages])
-    orphans = [event for event in named(demo, "meta.skipped", reason="no_forward_match") if not event.get("dead")]
+    expect(page.locator(".stage .labelled")).to_have_text(
+        [str(sum(s.labelled["stage"].values())) for s in stages]
+    )
+    orphans = [
+        event
+        for event in named(demo, "meta.skipped", reason="no_forward_match")
+        if not event.get("dead")
+    ]
     lost = {
-        stage.name: text for stage, text in zip(stages, page.locator(".stage .lost").all_inner_texts(), strict=True)
+        stage.name: text
+        for stage, text in zip(stages, page.locator(".stage .lost").all_inner_texts(), strict=True)
     }
-    assert (lost["dynamo"], lost["joint"], lost["partition (forward)"]) == ("0", str(len(orphans)), "0")
+    assert (lost["dynamo"], lost["joint"], lost["partition (forward)"]) == (
+        "0",
+        str(len(orphans)),
+        "0",
+    )
 
 
 def test_coverage_is_not_drawn_without_passes(report, assorted):
@@ -77,19 +96,29 @@ def test_a_cache_hit_is_no_clean_bill(report, demo):
 
 def test_a_cache_hit_shows_the_graphs_of_the_run_that_compiled_them(report, demo, tmp_path):
     start, end = (
-        demo.index(named(demo, name, phase="aot_autograd")[0]) for name in ("phase.started", "phase.finished")
+        demo.index(named(demo, name, phase="aot_autograd")[0])
+        for name in ("phase.started", "phase.finished")
     )
     lookup = {key: value for key, value in demo[start].items() if key != "phase"}
     lookup |= {"cache": "aot_autograd", "cache_key": "abc"}
     runs = {
-        "20260101-000000-first": [*demo[:start], lookup | {"event": "cache.missed", "reason": "miss"}, *demo[start:]],
-        "20260101-000100-second": [*demo[:start], lookup | {"event": "cache.hit"}, *demo[end + 1 :]],
+        "20260101-000000-first": [
+            *demo[:start],
+            lookup | {"event": "cache.missed", "reason": "miss"},
+            *demo[start:],
+        ],
+        "20260101-000100-second": [
+            *demo[:start],
+            lookup | {"event": "cache.hit"},
+            *demo[end + 1 :],
+        ],
     }
     for minutes, (run, events) in enumerate(runs.items()):
         events[-1] = events[-1] | {"counts": Counter(event["event"] for event in events[:-1])}
         (tmp_path / run).mkdir()
         write_log(
-            tmp_path / run / "rank0.jsonl", [e | {"run": run, "ts": e["ts"] + minutes * 60_000_000} for e in events]
+            tmp_path / run / "rank0.jsonl",
+            [e | {"run": run, "ts": e["ts"] + minutes * 60_000_000} for e in events],
         )
 
     page = report(tmp_path / "20260101-000100-second")
@@ -105,7 +134,9 @@ def test_a_run_that_was_seen_in_part_never_looks_clean(report, passes):
     page = report(passes[:-1])
     expect(page.locator(".finding.error")).to_have_count(0)
     expect(page.locator("h1.warning")).to_contain_text("Incomplete")
-    expect(page.locator(".unseen").first).to_contain_text(re.compile("no run.finished line.*What to do"))
+    expect(page.locator(".unseen").first).to_contain_text(
+        re.compile("no run.finished line.*What to do")
+    )
     expect(page.locator(".good")).to_have_count(0)
 
 
@@ -117,13 +148,18 @@ def test_a_graph_has_one_node_count(report, demo):
     expect(page.locator(".stage", has_text="joint").locator(".nodes")).to_have_text(str(total))
     entry.locator("a").click()
     expect(page.locator("#details")).to_contain_text(f"{total} nodes")
-    assert sum(int(text.split()[0]) for text in page.locator(".side .count").all_inner_texts()) == total
+    assert (
+        sum(int(text.split()[0]) for text in page.locator(".side .count").all_inner_texts())
+        == total
+    )
 
 
 def on_ranks(events):
     """Ranks 0 to 2 alike, and rank 3 with another label."""
     other = json.loads(json.dumps(events).replace('"stage": 1', '"stage": 7'))
-    return [event | {"rank": rank} for rank in range(4) for event in (other if rank == 3 else events)]
+    return [
+        event | {"rank": rank} for rank in range(4) for event in (other if rank == 3 else events)
+    ]
 
 
 def test_ranks_that_agree_are_drawn_once(report, demo):
@@ -174,8 +210,13 @@ def test_a_file_that_is_cut_or_altered_says_so(browser, demo, tmp_path):
     cli("report", write_log(tmp_path / "log.jsonl", demo), "-o", path)
     whole = path.read_text(encoding="utf-8")
     marks = (":root", "<main", "class Graph", '<div id="data"', "octet-stream")
-    cuts = [whole.index(mark) + 5 for mark in marks] + [whole.rindex("</script>") + extra for extra in (-20, 9)]
-    altered = [whole.replace("class Graph", "class  Graph"), whole[: cuts[-2]] + "!" + whole[cuts[-2] :]]
+    cuts = [whole.index(mark) + 5 for mark in marks] + [
+        whole.rindex("</script>") + extra for extra in (-20, 9)
+    ]
+    altered = [
+        whole.replace("class Graph", "class  Graph"),
+        whole[: cuts[-2]] + "!" + whole[cuts[-2] :],
+    ]
     with browser.new_page() as page:
         for text in [*(whole[:cut] for cut in cuts), *altered]:
             path.write_text(text, encoding="utf-8")

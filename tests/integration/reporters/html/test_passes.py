@@ -19,7 +19,9 @@ def lost_nodes(events):
 def test_the_stage_chart_tells_lost_labels_from_fewer_nodes(report, passes):
     page = report(passes)
     chart = page.locator(".coverage", has_text="label stage")
-    dropped, swapped = (chart.locator(".stage", has_text=name) for name in ("drop_clones", "swap_sines"))
+    dropped, swapped = (
+        chart.locator(".stage", has_text=name) for name in ("drop_clones", "swap_sines")
+    )
     expect(dropped.locator(".nodes")).to_contain_text("(12 fewer)")
     expect(dropped.locator(".lost")).to_have_text("0")
     expect(swapped.locator(".nodes")).not_to_contain_text("fewer")
@@ -36,7 +38,11 @@ def test_a_node_that_lost_its_module_is_folded_and_found_with_it(report, passes)
     expect(page.locator(".fold[aria-expanded=true]")).to_have_attribute("title", f"{LAYERS}.1")
     expect(page.locator(".fold", has_text="no module")).to_have_count(0)
     page.select_option("#fold", "0")
-    for query, found in ((where, [first, second]), (f"{LAYERS}.0", [first]), (f"{LAYERS}.*", [first, second])):
+    for query, found in (
+        (where, [first, second]),
+        (f"{LAYERS}.0", [first]),
+        (f"{LAYERS}.*", [first, second]),
+    ):
         page.fill("#search", f"sinh {query}")
         expect(page.locator(".row .name")).to_have_text(found)
 
@@ -78,9 +84,16 @@ def test_the_nodes_that_a_story_names_are_links(report, passes):
     forward, joint = graph(passes, "forward"), graph(passes, "joint")
     page = report(passes, at=f"#graph={forward}&node={lost_nodes(passes)[0]}")
     expect(page.locator(".callout a")).to_have_text(["sin"])
-    targets = page.locator(".story a[title]").evaluate_all("links => links.map((link) => [link.title, link.href])")
-    assert {title for title, _ in targets} == {f"sin in {forward}", f"sin in {joint}", "to in dynamo-0"}
-    assert [title for title, _ in targets].count("to in dynamo-0") == 1  # elsewhere it is the English word
+    targets = page.locator(".story a[title]").evaluate_all(
+        "links => links.map((link) => [link.title, link.href])"
+    )
+    assert {title for title, _ in targets} == {
+        f"sin in {forward}",
+        f"sin in {joint}",
+        "to in dynamo-0",
+    }
+    # Elsewhere it is the English word.
+    assert [title for title, _ in targets].count("to in dynamo-0") == 1
     for title, address in dict(targets).items():
         page.goto(address)
         name, _, graph_id = title.split()

@@ -8,7 +8,9 @@ def test_a_baseline_survives_edits_and_lets_new_findings_through(demo_log, tmp_p
     baseline = tmp_path / "known.json"
     assert cli("check", demo_log, "--write-baseline", baseline).returncode == 0
     moved = tmp_path / "moved.jsonl"
-    moved.write_text(demo_log.read_text().replace('"line":', '"line":1').replace("/project/", "/ci/"))
+    moved.write_text(
+        demo_log.read_text().replace('"line":', '"line":1').replace("/project/", "/ci/")
+    )
     baseline.write_bytes(baseline.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     done = cli("check", moved, "--baseline", baseline)
     assert (done.returncode, "known in the baseline" in done.stdout) == (0, True)
@@ -18,7 +20,11 @@ def test_a_baseline_survives_edits_and_lets_new_findings_through(demo_log, tmp_p
 
 @pytest.mark.parametrize(
     ("text", "says"),
-    [("[", "cannot read"), ("[]", "no graphlog baseline"), ('{"graphlog_baseline": 2}', "has version 2")],
+    [
+        ("[", "cannot read"),
+        ("[]", "no graphlog baseline"),
+        ('{"graphlog_baseline": 2}', "has version 2"),
+    ],
 )
 def test_a_bad_baseline(demo_log, tmp_path, text, says):
     (tmp_path / "known.json").write_text(text)

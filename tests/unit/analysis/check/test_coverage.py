@@ -1,4 +1,6 @@
-"""Success needs evidence: every way to lose a part of a run gives exit status 3, and no healthy run does."""
+"""Success needs evidence: every way to lose a part of a run gives exit status 3, and no healthy run
+does.
+"""
 
 import gzip
 import json
@@ -24,18 +26,25 @@ def changed(events, **fields):
 
 def recounted(events, **fields):
     """The events with the last line that a process which wrote just these would have."""
-    return [*events[:-1], events[-1] | {"counts": Counter(event["event"] for event in events[:-1])} | fields]
+    return [
+        *events[:-1],
+        events[-1] | {"counts": Counter(event["event"] for event in events[:-1])} | fields,
+    ]
 
 
 def with_event(events, name, **fields):
     envelope = {key: events[0][key] for key in ("v", "ts", "run", "rank", "pid")}
     artifact = "run" if name in ("probe.failed", "log.capped") else "annotation"
-    return recounted([*events[:-1], envelope | {"event": name, "artifact": artifact} | fields, events[-1]])
+    return recounted(
+        [*events[:-1], envelope | {"event": name, "artifact": artifact} | fields, events[-1]]
+    )
 
 
 def with_second_compile(events):
     second = [e | {"compile_id": "1/0"} for e in events if "compile_id" in e]
-    renamed = json.loads(json.dumps(second).replace('"joint-1"', '"joint-3"').replace('"dynamo-0"', '"dynamo-2"'))
+    renamed = json.loads(
+        json.dumps(second).replace('"joint-1"', '"joint-3"').replace('"dynamo-0"', '"dynamo-2"')
+    )
     return recounted([*events[:-1], *renamed, events[-1]])
 
 
@@ -50,29 +59,63 @@ def restarted_pair(events, count_on_rank_1):
     """Two ranks, and the two that replaced them a minute later."""
     before = [changed(events, rank=rank, world_size=2, restart=0) for rank in (0, 1)]
     later = {"pid": 2, "world_size": 2, "ts": events[0]["ts"] + 60 * 10**6}
-    return [*before, changed(events, restart=1, **later), changed(events, rank=1, restart=count_on_rank_1, **later)]
+    return [
+        *before,
+        changed(events, restart=1, **later),
+        changed(events, rank=1, restart=count_on_rank_1, **later),
+    ]
 
 
 def without_ownership(events):
-    return [{key: value for key, value in event.items() if key not in ("role", "owner")} for event in events]
+    return [
+        {key: value for key, value in event.items() if key not in ("role", "owner")}
+        for event in events
+    ]
 
 
 PARTIAL = {
-    "probe": (lambda e: [with_event(e, "probe.failed", message="a probe raised")], "a probe raised; `graphlog doctor`"),
-    "cap": (lambda e: [with_event(e, "log.capped", message="it is full")], "larger GRAPHLOG_MAX_SIZE"),
+    "probe": (
+        lambda e: [with_event(e, "probe.failed", message="a probe raised")],
+        "a probe raised; `graphlog doctor`",
+    ),
+    "cap": (
+        lambda e: [with_event(e, "log.capped", message="it is full")],
+        "larger GRAPHLOG_MAX_SIZE",
+    ),
     "killed": (lambda e: [e[:-1]], "no run.finished line"),
     "grep": (lambda e: [e[1:-1]], "excerpt"),
-    "one line gone": (lambda e: [e[:5] + e[6:]], "lacks 1 line that the process wrote; give the whole log"),
-    "disk": (lambda e: [[*e[:-3], e[-1] | {"dropped": 2, "dropped_by": {"json": 2}}]], "free some disk space"),
-    "dropped": (lambda e: [recounted(e, dropped=3, dropped_by={"a blocked exporter": 3})], "3 events dropped"),
-    "hit": (lambda e: [with_event(e, "cache.hit", cache="aot_autograd", compile_id="1/0")], "GRAPHLOG_FRESH=1"),
-    "precompile": (lambda e: [with_event(e, "cache.hit", cache="dynamo")], "a compile had a cache hit (Dynamo)"),
+    "one line gone": (
+        lambda e: [e[:5] + e[6:]],
+        "lacks 1 line that the process wrote; give the whole log",
+    ),
+    "disk": (
+        lambda e: [[*e[:-3], e[-1] | {"dropped": 2, "dropped_by": {"json": 2}}]],
+        "free some disk space",
+    ),
+    "dropped": (
+        lambda e: [recounted(e, dropped=3, dropped_by={"a blocked exporter": 3})],
+        "3 events dropped",
+    ),
+    "hit": (
+        lambda e: [with_event(e, "cache.hit", cache="aot_autograd", compile_id="1/0")],
+        "GRAPHLOG_FRESH=1",
+    ),
+    "precompile": (
+        lambda e: [with_event(e, "cache.hit", cache="dynamo")],
+        "a compile had a cache hit (Dynamo)",
+    ),
     "absent rank": (lambda e: [changed(e, world_size=2)], "nothing from rank 1"),
     "empty rank": (lambda e: [changed(e, world_size=2), []], "nothing from rank 1"),
     "empty file": (lambda e: [e, []], "no event could be read from rank1.jsonl"),
-    "chosen rank": (lambda e: [changed(e, world_size=8, settings={"ranks": [[0, 0], [4, 5]]})], "from ranks 4-5"),
+    "chosen rank": (
+        lambda e: [changed(e, world_size=8, settings={"ranks": [[0, 0], [4, 5]]})],
+        "from ranks 4-5",
+    ),
     "no owners": (lambda e: [without_ownership(e)], "no evidence of ownership"),
-    "killed after a restart": (lambda e: [changed(e, restart=0), changed(e, pid=2, restart=1)[:-1]], "run.finished"),
+    "killed after a restart": (
+        lambda e: [changed(e, restart=0), changed(e, pid=2, restart=1)[:-1]],
+        "run.finished",
+    ),
     "rank absent after a restart": (lambda e: restarted_pair(e, 1)[:-1], "nothing from rank 1"),
     "worker that traced": (lambda e: [e, changed(e, pid=2, daemonic=True)[:-1]], "run.finished"),
 }
@@ -81,12 +124,22 @@ WHOLE = {
     "two ranks": lambda e: [changed(e, world_size=2), changed(e, rank=1, world_size=2)],
     "chosen ranks": lambda e: [changed(e, world_size=8, settings={"ranks": [[0, 0], [9, 12]]})],
     "filter": lambda e: [
-        recounted(changed([x for x in e if "rope" not in x.get("module", "")], settings={"modules": ["-*.rope"]}))
+        recounted(
+            changed(
+                [x for x in e if "rope" not in x.get("module", "")],
+                settings={"modules": ["-*.rope"]},
+            )
+        )
     ],
     "another exporter's loss": lambda e: [
-        recounted(changed(e, settings={"export": ["json", "otel"]}), dropped=9, dropped_by={"otel": 9})
+        recounted(
+            changed(e, settings={"export": ["json", "otel"]}), dropped=9, dropped_by={"otel": 9}
+        )
     ],
-    "restart": lambda e: [changed(e, restart=0)[:300], changed(e, pid=2, restart=1, ts=e[-1]["ts"])],
+    "restart": lambda e: [
+        changed(e, restart=0)[:300],
+        changed(e, pid=2, restart=1, ts=e[-1]["ts"]),
+    ],
     "smaller after a restart": lambda e: [
         changed(e, restart=0, world_size=2),
         changed(e, pid=2, restart=1, world_size=1),
@@ -94,10 +147,24 @@ WHOLE = {
     "restart that only one node counts": lambda e: restarted_pair(e, 0),
     "DataLoader worker": lambda e: [e, changed(e, pid=2, daemonic=True)[:1]],
     "FX graph hit without passes": lambda e: [
-        with_event(changed(e, settings={"artifacts": ["annotation"]}), "cache.hit", cache="fx_graph", compile_id="0/0")
+        with_event(
+            changed(e, settings={"artifacts": ["annotation"]}),
+            "cache.hit",
+            cache="fx_graph",
+            compile_id="0/0",
+        )
     ],
     "node added after the trace": lambda e: [
-        with_event(e, "node.created", graph="make_fx-9", purpose="make_fx", node="a", op="", target="", inputs=[])
+        with_event(
+            e,
+            "node.created",
+            graph="make_fx-9",
+            purpose="make_fx",
+            node="a",
+            op="",
+            target="",
+            inputs=[],
+        )
     ],
 }
 
@@ -107,10 +174,17 @@ def test_a_partial_run_gives_no_answer_anywhere(events, tmp_path, case):
     make, says = PARTIAL[case]
     run = write_run(tmp_path / "run", *make(events))
     done = cli("check", run, *CLEAN)
-    assert (done.returncode, says in done.stdout.splitlines()[-1], "no errors" in done.stdout) == (3, True, False)
+    assert (done.returncode, says in done.stdout.splitlines()[-1], "no errors" in done.stdout) == (
+        3,
+        True,
+        False,
+    )
     assert cli("check", run, *CLEAN, "--allow-partial").returncode == 0
     done = cli("check", run, *CLEAN, "--json")
-    assert (done.returncode, says in "{cause}; {remedy}".format(**json.loads(done.stdout)["gaps"][0])) == (3, True)
+    assert (
+        done.returncode,
+        says in "{cause}; {remedy}".format(**json.loads(done.stdout)["gaps"][0]),
+    ) == (3, True)
 
     done = cli("diff", run, run)
     assert (done.returncode, says in done.stdout.splitlines()[-1]) == (3, True)
@@ -126,7 +200,9 @@ def test_a_healthy_run_is_whole(events, tmp_path, case):
     run = write_run(tmp_path / "run", *WHOLE[case](events))
     (run / "metrics.jsonl").write_text('{"loss": 0.5}\n')
     done = cli("check", run, *CLEAN)
-    assert (done.returncode, done.stdout.splitlines()[-1].startswith("no errors")) == (0, True), done.stdout
+    assert (done.returncode, done.stdout.splitlines()[-1].startswith("no errors")) == (0, True), (
+        done.stdout
+    )
     assert f"run {events[0]['run']} was recorded at 20" in done.stdout
 
 
@@ -137,25 +213,43 @@ def test_an_error_in_a_partial_run_is_still_an_error(events, tmp_path):
 
 def test_allow_partial_does_not_accept_nothing(events, tmp_path):
     done = cli("check", write_log(tmp_path / "start.jsonl", events[:3]), "--allow-partial")
-    assert (done.returncode, done.stdout.splitlines()[-1].startswith("nothing to check")) == (3, True)
+    assert (done.returncode, done.stdout.splitlines()[-1].startswith("nothing to check")) == (
+        3,
+        True,
+    )
 
 
 def test_ranks_that_the_user_picks_are_not_missing(events, tmp_path):
-    run = write_run(tmp_path / "run", *(changed(events, rank=rank, world_size=3) for rank in range(3)))
+    run = write_run(
+        tmp_path / "run", *(changed(events, rank=rank, world_size=3) for rank in range(3))
+    )
     assert cli("diff", run, "--ranks", "0,2").returncode == 0
     assert cli("diff", run / "rank0.jsonl", run / "rank1.jsonl").returncode == 0
     assert "not seen" not in cli("label", "stage", run, "--rank", "1").stdout
 
 
 def test_a_fallback_is_in_the_conclusion(events, tmp_path):
-    events = with_event(events, "compile.started", compile_id="1/0", function="Layer.forward", file="m.py", line=7)
-    events = with_event(events, "compile.finished", compile_id="1/0", fallback_reason="Unsafe side effect.")
+    events = with_event(
+        events, "compile.started", compile_id="1/0", function="Layer.forward", file="m.py", line=7
+    )
+    events = with_event(
+        events, "compile.finished", compile_id="1/0", fallback_reason="Unsafe side effect."
+    )
     says = "Layer.forward (m.py:7) ran eagerly: Unsafe side effect"
     done = cli("check", write_log(tmp_path / "some.jsonl", events), *CLEAN)
-    assert (done.returncode, done.stdout.splitlines()[-1].endswith(f"of 1 whole graph; {says}")) == (0, True)
-    only = write_log(tmp_path / "only.jsonl", recounted([e for e in events if e.get("compile_id") != "0/0"]))
+    assert (
+        done.returncode,
+        done.stdout.splitlines()[-1].endswith(f"of 1 whole graph; {says}"),
+    ) == (0, True)
+    only = write_log(
+        tmp_path / "only.jsonl", recounted([e for e in events if e.get("compile_id") != "0/0"])
+    )
     done = cli("check", only)
-    assert (done.returncode, says in done.stdout.splitlines()[-1], "backend" in done.stdout) == (3, True, False)
+    assert (done.returncode, says in done.stdout.splitlines()[-1], "backend" in done.stdout) == (
+        3,
+        True,
+        False,
+    )
     assert "ran eagerly: Unsafe side effect" in cli("summary", only).stdout
 
 
@@ -167,7 +261,11 @@ def test_a_later_run_that_recorded_nothing_is_not_passed_over(events, tmp_path, 
     if has_a_folder:
         (tmp_path / "runs/today").mkdir()
     done = cli("check", tmp_path / logs, *CLEAN)
-    assert (done.returncode, "today, has no log" in done.stderr, str(earlier) in done.stderr) == (3, True, True)
+    assert (done.returncode, "today, has no log" in done.stderr, str(earlier) in done.stderr) == (
+        3,
+        True,
+        True,
+    )
     assert cli("check", earlier, *CLEAN).returncode == 0
     done = cli("check", tmp_path / logs, *CLEAN, "--allow-partial")
     assert (done.returncode, "a later run, today, recorded nothing" in done.stdout) == (0, True)
@@ -182,8 +280,13 @@ def test_a_rank_whose_file_cannot_be_read_is_no_success(events, tmp_path, junk):
 
 @pytest.fixture(scope="module")
 def two_ranks(demo):
-    """The lines of each rank. Only rank 1's second compile has an error, so most damage hides it."""
-    events = with_second_compile([event for event in read_log(demo) if event["artifact"] != "passes"])
+    """The lines of each rank.
+
+    Only rank 1's second compile has an error, so most damage hides it.
+    """
+    events = with_second_compile(
+        [event for event in read_log(demo) if event["artifact"] != "passes"]
+    )
     wrong = named(events, "meta.skipped", reason="no_forward_match")
 
     def lines(rank, keeps_error):
@@ -215,7 +318,9 @@ def test_no_loss_makes_a_failing_run_pass(two_ranks, tmp_path, data):
     rank = data.draw(st.sampled_from([1, 1, 1, 0]))
     lines, whole = files[rank], b"".join(files[rank])
     first, last = sorted(data.draw(st.tuples(*[st.integers(0, len(lines))] * 2)))
-    word = data.draw(st.sampled_from([b'"0/0"', b'"1/0"', b"no_forward_match", b"joint-3", b"rope", b"meta."]))
+    word = data.draw(
+        st.sampled_from([b'"0/0"', b'"1/0"', b"no_forward_match", b"joint-3", b"rope", b"meta."])
+    )
     losses = {
         "cut at a byte": lambda: [whole[: data.draw(st.integers(0, len(whole)))]],
         "head": lambda: lines[:first],

@@ -12,7 +12,10 @@ from support import named, write_log
 
 def as_rank(events, rank):
     own = {"rank": rank, "pid": 100 + rank, "span_id": f"{rank:016x}"}
-    return [event | own | {"ts": event["ts"] + rank} for event in [events[0] | {"world_size": 4}, *events[1:]]]
+    return [
+        event | own | {"ts": event["ts"] + rank}
+        for event in [events[0] | {"world_size": 4}, *events[1:]]
+    ]
 
 
 def with_one_change(events, **fields):
@@ -23,7 +26,14 @@ def with_one_change(events, **fields):
 def results(findings, check):
     found = sorted(map(json.dumps, findings))
     coverage = check.coverage
-    return found, coverage.nodes, coverage.graphs, coverage.ranks, coverage.caveats(), coverage.runs()
+    return (
+        found,
+        coverage.nodes,
+        coverage.graphs,
+        coverage.ranks,
+        coverage.caveats(),
+        coverage.runs(),
+    )
 
 
 # What happens to ranks 2 and 3, and how many ranks must then be judged.
@@ -41,11 +51,17 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_like_ranks_are_judged_once(events, tmp_path, monkeypatch, case):
     change, expected = CASES[case]
-    ranks = [as_rank(events, rank) if rank < 2 else change(as_rank(events, rank)) for rank in range(4)]
+    ranks = [
+        as_rank(events, rank) if rank < 2 else change(as_rank(events, rank)) for rank in range(4)
+    ]
     files = [write_log(tmp_path / f"rank{rank}.jsonl", each) for rank, each in enumerate(ranks)]
     plain, plain_log, quick, log = Check(), Log(files), Check(), Log(files)
     judged = set()
     add = quick.coverage.add
-    monkeypatch.setattr(quick.coverage, "add", lambda compile: judged.add(compile.process.rank) or add(compile))
-    assert results(check_log(quick, log), quick) == results(plain.findings(plain_log.events()), plain)
+    monkeypatch.setattr(
+        quick.coverage, "add", lambda compile: judged.add(compile.process.rank) or add(compile)
+    )
+    assert results(check_log(quick, log), quick) == results(
+        plain.findings(plain_log.events()), plain
+    )
     assert (len(judged), log.problems()) == (expected, plain_log.problems())

@@ -38,7 +38,9 @@ def test_other_code_does_not_fit(names, message):
 
 
 def test_an_operator_that_could_be_either_of_two_has_no_owner():
-    assert positions(align(["aten::clone", "aten::clone", "aten::mm"], calls_of("aten::clone", "aten::mm"))) == [
+    assert positions(
+        align(["aten::clone", "aten::clone", "aten::mm"], calls_of("aten::clone", "aten::mm"))
+    ) == [
         None,
         None,
         "1",
@@ -59,8 +61,20 @@ def test_a_graph_is_found_among_eager_operators():
 
 
 def test_a_replay_gives_each_matmul_its_own_kernels():
-    calls = calls_of("triton_0", "aten::mm", "aten::addmm", "aten::attention", "aten::mm", "triton_0")
-    kernels = ["triton_0", "nvjet_a", "splitKreduce", "Memset", "gemm_b", "flash", "flash_sum", "gemm_b", "triton_0"]
+    calls = calls_of(
+        "triton_0", "aten::mm", "aten::addmm", "aten::attention", "aten::mm", "triton_0"
+    )
+    kernels = [
+        "triton_0",
+        "nvjet_a",
+        "splitKreduce",
+        "Memset",
+        "gemm_b",
+        "flash",
+        "flash_sum",
+        "gemm_b",
+        "triton_0",
+    ]
     assert positions(align_replay(kernels, calls)) == ["0", "1", "1", "2", "2", "3", "3", "4", "5"]
 
 

@@ -21,19 +21,33 @@ def without_nulls(row):
 
 
 def test_the_table_holds_every_line_as_it_is(demo, events):
-    assert [without_nulls(row) for row in rows("SELECT * FROM events", demo / "graphlog-runs")] == events
+    assert [
+        without_nulls(row) for row in rows("SELECT * FROM events", demo / "graphlog-runs")
+    ] == events
 
 
 def test_every_declared_field_is_a_typed_column(demo):
-    types = {row["column_name"]: row["column_type"] for row in rows("DESCRIBE events", demo / "graphlog-runs")}
+    types = {
+        row["column_name"]: row["column_type"]
+        for row in rows("DESCRIBE events", demo / "graphlog-runs")
+    }
     assert list(types) == list(field_types())
-    wanted = {"seq_nr": "BIGINT", "node": "VARCHAR", "dead": "BOOLEAN", "inputs": "VARCHAR[]", "custom": "JSON"}
+    wanted = {
+        "seq_nr": "BIGINT",
+        "node": "VARCHAR",
+        "dead": "BOOLEAN",
+        "inputs": "VARCHAR[]",
+        "custom": "JSON",
+    }
     assert {name: types[name] for name in wanted} == wanted
 
 
 def test_all_ranks_are_one_table(tmp_path, events):
     for rank in range(3):
-        write_log(tmp_path / f"rank{rank}.jsonl", [event | {"rank": rank} for event in events[: 10 + rank]])
+        write_log(
+            tmp_path / f"rank{rank}.jsonl",
+            [event | {"rank": rank} for event in events[: 10 + rank]],
+        )
     answer = rows("SELECT rank, count(*) AS n FROM events GROUP BY 1 ORDER BY 1", tmp_path)
     assert answer == [{"rank": rank, "n": 10 + rank} for rank in range(3)]
 
@@ -52,8 +66,14 @@ SAVED = {
     "no last newline": (bytes.rstrip, ""),
     "torn end": (lambda data: data[:-40], "1 torn line"),
     "torn, then concatenated": (lambda data: data[:-40] + data, "1 torn line"),
-    "grep's file names": (lambda data: b"".join(b"a.jsonl:" + line for line in data.splitlines(True)), ""),
-    "foreign lines": (lambda data: b"Epoch 1\n" + data + b'{"v":1,"event":"other"}\n[]\n', "3 foreign lines"),
+    "grep's file names": (
+        lambda data: b"".join(b"a.jsonl:" + line for line in data.splitlines(True)),
+        "",
+    ),
+    "foreign lines": (
+        lambda data: b"Epoch 1\n" + data + b'{"v":1,"event":"other"}\n[]\n',
+        "3 foreign lines",
+    ),
     "foreign last line": (lambda data: data + b'{"v":1,"event":"other"}', "1 foreign line"),
 }
 
@@ -73,7 +93,8 @@ def test_a_log_reads_as_in_the_other_commands(tmp_path, demo_log, how):
     for target in ("parquet", "perfetto"):
         done = cli("export", "--to", target, log, "-o", tmp_path / target)
         assert (
-            done.stderr == f"{summary.stderr}graphlog: wrote {sum(expected.values()):,} events to {tmp_path / target}\n"
+            done.stderr == f"{summary.stderr}graphlog: wrote {sum(expected.values()):,} events to "
+            f"{tmp_path / target}\n"
         )
 
 
@@ -87,9 +108,14 @@ def test_a_value_of_the_wrong_type_is_counted_and_never_cast(tmp_path, events):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('{"v":2,"event":"x","artifact":"y"}\n', "upgrade graphlog"), ("hello\n", "no graphlog event")],
+    [
+        ('{"v":2,"event":"x","artifact":"y"}\n', "upgrade graphlog"),
+        ("hello\n", "no graphlog event"),
+    ],
 )
-@pytest.mark.parametrize("command", [("query", COUNTS), ("export", "--to", "parquet"), ("export", "--to", "perfetto")])
+@pytest.mark.parametrize(
+    "command", [("query", COUNTS), ("export", "--to", "parquet"), ("export", "--to", "perfetto")]
+)
 def test_what_is_no_log_of_ours_is_refused(tmp_path, monkeypatch, command, content, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "log.jsonl").write_text(content)
@@ -107,13 +133,23 @@ def test_a_users_fields_are_columns(own_events):
     sql = "SELECT size + 1 AS size, share, mixed, members, extra FROM events WHERE event = 'bucket'"
     assert rows(sql, own_events) == [
         {"size": 4097, "share": 1.0, "mixed": 1, "members": ["a", "b"], "extra": None},
-        {"size": 9, "share": 0.5, "mixed": "one", "members": None, "extra": {"Size": "L", "Node": 3}},
+        {
+            "size": 9,
+            "share": 0.5,
+            "mixed": "one",
+            "members": None,
+            "extra": {"Size": "L", "Node": 3},
+        },
     ]
 
 
 def test_pivot(demo, events):
-    sql = "PIVOT (SELECT source FROM events WHERE event = 'seq_nr.assigned') ON source USING count(*)"
-    assert rows(sql, demo / "graphlog-runs") == [Counter(e["source"] for e in named(events, "seq_nr.assigned"))]
+    sql = (
+        "PIVOT (SELECT source FROM events WHERE event = 'seq_nr.assigned') ON source USING count(*)"
+    )
+    assert rows(sql, demo / "graphlog-runs") == [
+        Counter(e["source"] for e in named(events, "seq_nr.assigned"))
+    ]
 
 
 @pytest.mark.parametrize(
@@ -138,11 +174,16 @@ def test_a_wrong_query_is_explained(tmp_path, monkeypatch, demo, sql, message):
 
 def test_extensions_cannot_be_fetched(demo):
     names = "'autoinstall_known_extensions', 'autoload_known_extensions', 'enable_external_access'"
-    answer = rows(f"SELECT value FROM duckdb_settings() WHERE name IN ({names})", demo / "graphlog-runs")
+    answer = rows(
+        f"SELECT value FROM duckdb_settings() WHERE name IN ({names})", demo / "graphlog-runs"
+    )
     assert answer == [{"value": "false"}] * 3
 
 
 @pytest.mark.parametrize("variable", ["SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU"])
 def test_a_slurm_job_with_all_the_memory_can_query(demo_log, events, monkeypatch, variable):
     monkeypatch.setenv(variable, "0")
-    assert cli("query", "--csv", "SELECT count(*) AS n FROM events", demo_log).stdout == f"n\n{len(events)}\n"
+    assert (
+        cli("query", "--csv", "SELECT count(*) AS n FROM events", demo_log).stdout
+        == f"n\n{len(events)}\n"
+    )

@@ -23,7 +23,9 @@ log.info("job.finished")
 
 def test_the_summary_level_sends_counts_without_events(tmp_path, collector):
     burst = "for i in range(1000): log.info('tick')"
-    script(tmp_path, LOGGER + burst, GRAPHLOG="mine", GRAPHLOG_OTEL_LEVEL="summary", **collector.env)
+    script(
+        tmp_path, LOGGER + burst, GRAPHLOG="mine", GRAPHLOG_OTEL_LEVEL="summary", **collector.env
+    )
     (run,) = collector.take()
     assert (run.events, run.attributes["graphlog.count.other"]) == ([], 1000)
     assert len(named(read_log(tmp_path), "tick")) == 1000

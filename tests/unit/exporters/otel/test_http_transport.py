@@ -15,7 +15,12 @@ TOO_LARGE = "TRACE_TOO_LARGE: max size of trace (5000000) exceeded"
 @pytest.mark.parametrize(
     ("status", "content_type", "body", "expected"),
     [
-        (400, PROTOBUF, Status(code=9, message=TOO_LARGE).SerializeToString(), f"400 Bad Request: {TOO_LARGE}"),
+        (
+            400,
+            PROTOBUF,
+            Status(code=9, message=TOO_LARGE).SerializeToString(),
+            f"400 Bad Request: {TOO_LARGE}",
+        ),
         (400, "", Status(message="zu gro\xdf").SerializeToString(), "400 Bad Request: zu gro\xdf"),
         (400, PROTOBUF, Status(code=3).SerializeToString(), "400 Bad Request"),
         (401, PROTOBUF, b"no key\n", "401 Unauthorized: no key"),
@@ -23,8 +28,18 @@ TOO_LARGE = "TRACE_TOO_LARGE: max size of trace (5000000) exceeded"
         (404, "text/html", b"<html>Not here</html>", "404 Not Found"),
         (200, PROTOBUF, partial_success(0, "slow down"), SendResult(warning="slow down")),
         (200, PROTOBUF, partial_success(0, ""), SendResult()),
-        (200, JSON, b'{"partialSuccess": {"errorMessage": "slow down"}, "new": 1}', SendResult(warning="slow down")),
-        (200, JSON, b'{"partialSuccess": {"rejectedSpans": "1"}}', SendResult("it rejected spans: no reason given", 1)),
+        (
+            200,
+            JSON,
+            b'{"partialSuccess": {"errorMessage": "slow down"}, "new": 1}',
+            SendResult(warning="slow down"),
+        ),
+        (
+            200,
+            JSON,
+            b'{"partialSuccess": {"rejectedSpans": "1"}}',
+            SendResult("it rejected spans: no reason given", 1),
+        ),
         (200, JSON, b"OK", SendResult()),
         (200, JSON, b"null", SendResult()),
         (200, JSON, b"", SendResult()),
@@ -36,4 +51,6 @@ def test_responses(collector, status, content_type, body, expected):
     transport = HttpTransport(variables.otlp_settings())
     result = transport.send([encoding.EncodedSpan(b"", b"", 0, False)])
     transport.close()
-    assert result == (SendResult(f"it answered {expected}") if isinstance(expected, str) else expected)
+    assert result == (
+        SendResult(f"it answered {expected}") if isinstance(expected, str) else expected
+    )

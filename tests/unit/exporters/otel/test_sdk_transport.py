@@ -36,7 +36,9 @@ def exporter_with(**methods):
     return type("Vendor", (InMemorySpanExporter,), methods)()
 
 
-def test_every_event_arrives_whatever_the_sdks_limits_and_the_exporter_stays_usable(record, tmp_path, monkeypatch):
+def test_every_event_arrives_whatever_the_sdks_limits_and_the_exporter_stays_usable(
+    record, tmp_path, monkeypatch
+):
     trace_id, parent_id = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
     monkeypatch.setenv("TRACEPARENT", f"00-{trace_id}-{parent_id}-01")
     monkeypatch.setenv("TRACESTATE", "team=ml")
@@ -50,7 +52,11 @@ def test_every_event_arrives_whatever_the_sdks_limits_and_the_exporter_stays_usa
     spans = exporter.get_finished_spans()
     assert of_sdk_spans(spans) == of_lines(read_log(tmp_path))
     run = spans[-1]
-    assert (run.name, run.parent.span_id, run.context.trace_state["team"]) == ("run", int(parent_id, 16), "ml")
+    assert (run.name, run.parent.span_id, run.context.trace_state["team"]) == (
+        "run",
+        int(parent_id, 16),
+        "ml",
+    )
     assert (run.instrumentation_scope.name, run.context.trace_flags.sampled) == ("graphlog", True)
     assert exporter.export([]) is SpanExportResult.SUCCESS
 
@@ -84,7 +90,10 @@ def test_a_failed_batch_costs_only_its_own_spans(record):
     batches = []
     stderr = record(exporter_with(export=export), 3000)
     assert len(batches) > 1
-    assert f"with {sum(len(span.events) for span in batches[0]):,} of 3,002 events, were not delivered" in stderr
+    assert (
+        f"with {sum(len(span.events) for span in batches[0]):,} of 3,002 events, were not delivered"
+        in stderr
+    )
 
 
 @pytest.mark.parametrize("force_flush", [lambda self: False, lambda self: 1 / 0])

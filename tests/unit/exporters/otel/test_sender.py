@@ -29,7 +29,11 @@ def test_a_full_queue_drops_groups_first_and_counts_them(collector, monkeypatch)
 
 
 def test_a_servers_warning_is_shown_once_and_is_no_loss(tmp_path, collector):
-    collector.answer = lambda number: (200, {}, partial_success(0, f"request {number} uses an old schema"))
+    collector.answer = lambda number: (
+        200,
+        {},
+        partial_success(0, f"request {number} uses an old schema"),
+    )
     two_requests = LOGGER + "for i in range(1500): log.info('tick', pad=f'{i:1000}')"
     result = script(tmp_path, two_requests, GRAPHLOG="mine", **collector.env)
     (warning,) = warnings_in(result.stderr)

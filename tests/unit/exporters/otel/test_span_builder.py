@@ -57,12 +57,16 @@ def test_no_id_is_used_twice_when_many_ended_spans_keep_getting_events(record):
     assert sum(event[0] == "late" for span in record(emit) for event in span.events) == 900
 
 
-def test_a_joint_graph_outside_any_compile_gets_its_verdicts_and_patterns_stay_out_of_the_total(record):
+def test_a_joint_graph_outside_any_compile_gets_its_verdicts_and_patterns_stay_out_of_the_total(
+    record,
+):
     def emit():
         graph(0)
         copy_step("joint-0", "joint")
         graph(1, "pattern")
         copy_step("pattern-1", "pattern")
 
-    counts = {span.name: span.attributes.get("graphlog.verdict.no_forward_match") for span in record(emit)}
+    counts = {
+        span.name: span.attributes.get("graphlog.verdict.no_forward_match") for span in record(emit)
+    }
     assert (counts["graph joint-0"], counts["copy pattern-1"], counts["run"]) == (1, 1, 1)

@@ -14,6 +14,8 @@ def test_one_bug_in_many_layers_reads_as_one_finding(demo_log):
 
 def test_a_users_text_cannot_drive_the_terminal(demo_log, tmp_path):
     hostile = tmp_path / "hostile.jsonl"
-    hostile.write_text(demo_log.read_text().replace("layers", "\\u001b[2J").replace("angle", "\\u009b\\r"))
+    hostile.write_text(
+        demo_log.read_text().replace("layers", "\\u001b[2J").replace("angle", "\\u009b\\r")
+    )
     for command in (["check"], ["why", "clone"], ["summary"]):
         assert not set(cli(*command, hostile).stdout) & set("\x1b\x9b\r")

@@ -15,9 +15,15 @@ def rows(sql, *logs):
 
 
 def test_text_stays_text_in_each_format(own_events):
-    sql, text = """SELECT "it's" AS t, 1 AS n FROM events WHERE "it's" IS NOT NULL""", '\x1b[31m,\n"中"'
+    sql, text = (
+        """SELECT "it's" AS t, 1 AS n FROM events WHERE "it's" IS NOT NULL""",
+        '\x1b[31m,\n"中"',
+    )
     assert rows(sql, own_events) == [{"t": text, "n": 1}]
-    assert list(csv.reader(io.StringIO(cli("query", "--csv", sql, own_events).stdout))) == [["t", "n"], [text, "1"]]
+    assert list(csv.reader(io.StringIO(cli("query", "--csv", sql, own_events).stdout))) == [
+        ["t", "n"],
+        [text, "1"],
+    ]
     assert cli("query", sql, own_events).stdout.splitlines() == [
         "t                n",
         "---------------  -",
@@ -26,7 +32,10 @@ def test_text_stays_text_in_each_format(own_events):
 
 
 def test_json_output_is_valid_for_any_type(demo):
-    sql = "SELECT 'nan'::DOUBLE AS x, 2 AS x, to_timestamp(0) AS at_, {'a': [1]} AS s, 9007199254740993 AS big; -- end"
+    sql = (
+        "SELECT 'nan'::DOUBLE AS x, 2 AS x, to_timestamp(0) AS at_, {'a': [1]} AS s, "
+        "9007199254740993 AS big; -- end"
+    )
     done = cli("query", "--json", sql, demo / "graphlog-runs")
     [row] = json.loads(done.stdout, parse_constant=pytest.fail)
     assert row.pop("at_").startswith(("1970-01-01", "1969-12-31"))

@@ -9,9 +9,12 @@ from graphlog.reporters.text import terminal as terminal_output
 
 
 @pytest.mark.parametrize(
-    ("command", "step"), [(["query", "SELECT 1"], "running the query"), (["report"], "drawing joint")]
+    ("command", "step"),
+    [(["query", "SELECT 1"], "running the query"), (["report"], "drawing joint")],
 )
-def test_long_work_shows_progress_on_a_terminal_and_wipes_it(tmp_path, monkeypatch, demo, command, step):
+def test_long_work_shows_progress_on_a_terminal_and_wipes_it(
+    tmp_path, monkeypatch, demo, command, step
+):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(terminal_output, "_DELAY", 0)
     monkeypatch.setenv("TERM", "xterm")
