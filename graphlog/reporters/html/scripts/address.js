@@ -1,8 +1,14 @@
-// The address holds all that the reader has chosen, so that Back, a reload and a shared link show the same thing.
+// The address holds all that the reader has chosen, so that Back, a reload and a shared link show
+// the same thing.
 
-/** A place has `graph`, `subgraph` and `node`, and the settings that view.js lists. Empty ones are left out. */
+/**
+ * A place has `graph`, `subgraph` and `node`, and the settings that view.js lists. Empty ones are
+ * left out.
+ */
 function link(place) {
-  const given = Object.entries(place).filter(([, value]) => value !== "" && value !== undefined && value !== null);
+  const given = Object.entries(place).filter(
+    ([, value]) => value !== "" && value !== undefined && value !== null
+  );
   return `#${new URLSearchParams(given)}`;
 }
 
@@ -17,5 +23,8 @@ function setAddress(place) {
 /** A link to a node of any graph of the log, or undefined if that graph is not drawn. */
 function nodeLink(name, id, origin, settings = {}) {
   const about = drawnGraph(id, origin);
-  return about && link({ graph: about.slug, subgraph: id === about.id ? "" : id, node: name, ...settings });
+  return (
+    about &&
+    link({ graph: about.slug, subgraph: id === about.id ? "" : id, node: name, ...settings })
+  );
 }

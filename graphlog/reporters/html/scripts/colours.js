@@ -1,4 +1,5 @@
-// Colours nodes by what PyTorch gave them. A hole is a node with nothing where its true owner has something.
+// Colours nodes by what PyTorch gave them. A hole is a node with nothing where its true owner has
+// something.
 
 const PALETTE_SIZE = 10;
 const NO_VALUE = -1;
@@ -7,7 +8,11 @@ const [NO_VALUE_KEY, HOLE_KEY] = ["(none)", "(lost)"]; // as the address has the
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
 const colourOf = (kind) =>
-  kind === HOLE ? "var(--error)" : kind === NO_VALUE ? "var(--plain)" : `var(--c${kind % PALETTE_SIZE})`;
+  kind === HOLE
+    ? "var(--error)"
+    : kind === NO_VALUE
+      ? "var(--plain)"
+      : `var(--c${kind % PALETTE_SIZE})`;
 
 /** The ways to colour a graph, as [id, name], the most telling first. */
 function colourChoices(graph) {
@@ -15,10 +20,20 @@ function colourChoices(graph) {
   for (const labels of graph.labelSets) {
     for (const [key, value] of labels) values.set(key, (values.get(key) ?? new Set()).add(value));
   }
-  const keys = [...values.keys()].sort((a, b) => (values.get(b).size > 1) - (values.get(a).size > 1));
-  const modules = graph.moduleDepths.map(({ depth, count }) => [`module:${depth}`, plural(count, "module")]);
+  const keys = [...values.keys()].sort(
+    (a, b) => (values.get(b).size > 1) - (values.get(a).size > 1)
+  );
+  const modules = graph.moduleDepths.map(({ depth, count }) => [
+    `module:${depth}`,
+    plural(count, "module")
+  ]);
   const costs = graph.costs.map(({ costs }) => [`cost:${costs.name}`, costs.colouring]);
-  return [...keys.map((key) => [`label:${key}`, `label ${key}`]), ...modules, ["line:", "source line"], ...costs];
+  return [
+    ...keys.map((key) => [`label:${key}`, `label ${key}`]),
+    ...modules,
+    ["line:", "source line"],
+    ...costs
+  ];
 }
 
 class Colouring {
@@ -29,17 +44,22 @@ class Colouring {
 
   /** `by` is label, module or line, and `detail` the label's key or the depth of the modules. */
   static byMetadata(graph, by, detail) {
-    const [has, wants] = by === "label" ? [graph.labels, graph.ownerLabels] : [graph.site, graph.home];
+    const [has, wants] =
+      by === "label" ? [graph.labels, graph.ownerLabels] : [graph.site, graph.home];
     const texts = {
-      label: () => graph.labelSets.map((labels) => (labels.has(detail) ? `${detail}=${labels.get(detail)}` : "")),
+      label: () =>
+        graph.labelSets.map((labels) =>
+          labels.has(detail) ? `${detail}=${labels.get(detail)}` : ""
+        ),
       module: () => graph.sites.map((site) => moduleAt(site.module, Number(detail))),
-      line: () => graph.sites.map((site) => site.where),
+      line: () => graph.sites.map((site) => site.where)
     }[by]();
     const values = [...new Set(texts)].filter(Boolean).sort(naturally);
     const numbers = new Map(values.map((value, index) => [value, index]));
     const kinds = texts.map((text) => numbers.get(text) ?? NO_VALUE);
     const kind = Int32Array.from(has, (own, node) =>
-      kinds[own] === NO_VALUE && wants[node] >= 0 && kinds[wants[node]] >= 0 ? HOLE : kinds[own]);
+      kinds[own] === NO_VALUE && wants[node] >= 0 && kinds[wants[node]] >= 0 ? HOLE : kinds[own]
+    );
     return new Colouring(by === "label" ? detail : by, values, kind);
   }
 
@@ -49,7 +69,11 @@ class Colouring {
   }
 
   describe(kind) {
-    return kind === HOLE ? `lost its ${this.noun}` : kind === NO_VALUE ? `no ${this.noun}` : this.values[kind];
+    return kind === HOLE
+      ? `lost its ${this.noun}`
+      : kind === NO_VALUE
+        ? `no ${this.noun}`
+        : this.values[kind];
   }
 
   keyOf(kind) {

@@ -3,17 +3,21 @@
 /** In the units that `graphlog profile` and `graphlog memory` print. */
 function duration(microseconds) {
   if (microseconds < 1000) return `${microseconds.toFixed(microseconds >= 10 ? 0 : 1)} µs`;
-  return microseconds < 1e6 ? `${(microseconds / 1e3).toFixed(2)} ms` : `${(microseconds / 1e6).toFixed(2)} s`;
+  return microseconds < 1e6
+    ? `${(microseconds / 1e3).toFixed(2)} ms`
+    : `${(microseconds / 1e6).toFixed(2)} s`;
 }
 
 function byteSize(bytes) {
   const power = [4, 3, 2, 1].find((each) => bytes >= 1024 ** each);
-  return power ? `${(bytes / 1024 ** power).toFixed(2)} ${" KMGT"[power]}iB` : `${bytes.toFixed(0)} B`;
+  return power
+    ? `${(bytes / 1024 ** power).toFixed(2)} ${" KMGT"[power]}iB`
+    : `${bytes.toFixed(0)} B`;
 }
 
 const COST_KINDS = {
   time: { unit: duration, leaf: "kernel", colouring: "time" },
-  memory: { unit: byteSize, leaf: "tensor", colouring: "saved bytes" },
+  memory: { unit: byteSize, leaf: "tensor", colouring: "saved bytes" }
 };
 
 class Costs {
@@ -27,11 +31,14 @@ class Costs {
 
   /** Those that have a figure for some node of a drawn graph. */
   static ofGraph(graph) {
-    const covers = (about) => graph.ranks.includes(about.rank) && about.graphs.some((id) => graph.ids.includes(id));
+    const covers = (about) =>
+      graph.ranks.includes(about.rank) && about.graphs.some((id) => graph.ids.includes(id));
     return Promise.all(report.costs.filter(covers).map(Costs.load));
   }
 
-  /** By path. A module has its `own` leaves, and `values`, by column, that include its children's. */
+  /**
+   * By path. A module has its `own` leaves, and `values`, by column, that include its children's.
+   */
   modules = new Map();
 
   constructor(about, leaves) {
@@ -42,7 +49,8 @@ class Costs {
       const home = this.#module(moduleSteps(leaf.module));
       home.own.push(leaf);
       home.moduleClass ||= leaf.moduleClass;
-      for (let module = home; module; module = module.parent) module.values[leaf.column] += leaf.value;
+      for (let module = home; module; module = module.parent)
+        module.values[leaf.column] += leaf.value;
     }
   }
 
@@ -51,7 +59,14 @@ class Costs {
     if (!this.modules.has(path)) {
       const parent = steps.length ? this.#module(steps.slice(0, -1)) : null;
       const values = Object.fromEntries(this.columns.map((column) => [column, 0]));
-      this.modules.set(path, { path, name: steps.at(-1) ?? "all", parent, children: [], own: [], values });
+      this.modules.set(path, {
+        path,
+        name: steps.at(-1) ?? "all",
+        parent,
+        children: [],
+        own: [],
+        values
+      });
       parent?.children.push(this.modules.get(path));
     }
     return this.modules.get(path);
@@ -73,7 +88,8 @@ class Costs {
   /** By node of the graph, the leaves that it has a part in, and its own `value`. */
   sharesIn(graph) {
     const numbers = new Map();
-    const add = ([name, node]) => numbers.set(`${graph.about.ids[graph.graph[node]]} ${name}`, node);
+    const add = ([name, node]) =>
+      numbers.set(`${graph.about.ids[graph.graph[node]]} ${name}`, node);
     graph.earlierNames.forEach(add);
     graph.name.forEach((name, node) => add([name, node]));
     const shares = new Map();

@@ -6,7 +6,9 @@ async function unpack(index) {
   const text = atob(byId("data").children[index].textContent);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+  return new Response(
+    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))
+  ).json();
 }
 
 function blob(index) {
@@ -34,8 +36,13 @@ byId("damaged").remove();
 const report = await blob(byId("data").children.length - 1).catch(fail);
 const isProblem = (group) => group >= 0 && report.findings[group].severity !== "note";
 
-/** The drawn graph that holds the graph `id` of the log. `origin` has the rank, and may have the process id. */
+/**
+ * The drawn graph that holds the graph `id` of the log. `origin` has the rank, and may have the
+ * process id.
+ */
 function drawnGraph(id, origin) {
-  const drawn = report.graphs.filter((about) => about.ids.includes(id) && about.ranks.includes(origin.rank));
+  const drawn = report.graphs.filter(
+    (about) => about.ids.includes(id) && about.ranks.includes(origin.rank)
+  );
   return drawn.find((about) => about.pid === origin.pid) ?? drawn[0];
 }

@@ -1,4 +1,5 @@
-// Builds elements. Children that are strings become text nodes, so nothing from a log is ever markup.
+// Builds elements. Children that are strings become text nodes, so nothing from a log is ever
+// markup.
 
 const byId = (id) => document.getElementById(id);
 const number = (n) => n.toLocaleString("en-US");
@@ -8,7 +9,8 @@ const present = (children) => children.flat(Infinity).filter((child) => child ||
 
 function furnish(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (name === "style") Object.entries(value).forEach(([key, text]) => element.style.setProperty(key, text));
+    if (name === "style")
+      Object.entries(value).forEach(([key, text]) => element.style.setProperty(key, text));
     else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== null && value !== undefined) element.setAttribute(name, value);
   }
@@ -21,7 +23,8 @@ function fill(element, ...children) {
   return element;
 }
 
-const html = (tag, attributes = {}, ...children) => furnish(document.createElement(tag), attributes, children);
+const html = (tag, attributes = {}, ...children) =>
+  furnish(document.createElement(tag), attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
   furnish(document.createElementNS(byId("links").namespaceURI, tag), attributes, children);
 
@@ -31,23 +34,40 @@ const swatch = (colour, isHole = false) =>
   html("span", { class: isHole ? "swatch hole" : "swatch", style: { "--colour": colour } });
 
 /** A rule's text, which marks code with backticks. */
-const prose = (text) => text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
+const prose = (text) =>
+  text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
 
 /** `parts` are [colour, amount, tooltip]. */
 const bar = (parts) =>
-  html("span", { class: "bar" }, parts.map(([colour, amount, title]) =>
-    amount > 0 ? html("span", { title, style: { "--colour": colour, flex: `${amount} 1 0` } }) : null));
+  html(
+    "span",
+    { class: "bar" },
+    parts.map(([colour, amount, title]) =>
+      amount > 0
+        ? html("span", { title, style: { "--colour": colour, flex: `${amount} 1 0` } })
+        : null
+    )
+  );
 
 /** The end of a long path says more than its start. */
 const tail = (text, limit) => (text.length > limit ? `…${text.slice(1 - limit)}` : text);
 
 /** `lines` are {line, text, tone, tags, gap, href}. */
 function sourceBlock(path, lines) {
-  return html("div", { class: "source mono" },
+  return html(
+    "div",
+    { class: "source mono" },
     html("div", { class: "path" }, path),
     lines.map(({ line, text, tone, tags, gap, href }) =>
-      html(href ? "a" : "div", { href, class: `line ${tone ? `lit ${tone}` : ""} ${gap ? "gap" : ""}` },
-        html("span", { class: "number" }, line), html("span", { class: "text" }, text), tags)));
+      html(
+        href ? "a" : "div",
+        { href, class: `line ${tone ? `lit ${tone}` : ""} ${gap ? "gap" : ""}` },
+        html("span", { class: "number" }, line),
+        html("span", { class: "text" }, text),
+        tags
+      )
+    )
+  );
 }
 
 /** A button that gives way to what `more` returns. */
@@ -57,7 +77,8 @@ function moreButton(text, more, wrap) {
     const first = rest.firstElementChild;
     button.replaceWith(rest);
     if (first.tabIndex < 0) first.tabIndex = -1;
-    first.focus({ preventScroll: true }); // the button had the focus, and the keyboard goes on from here
+    // The button had the focus, and the keyboard goes on from here.
+    first.focus({ preventScroll: true });
   };
   const button = wrap(html("button", { type: "button", onclick: show }, text));
   return button;
@@ -65,10 +86,17 @@ function moreButton(text, more, wrap) {
 
 const MOST_AT_ONCE = 500;
 
-/** The first few, and the rest only on request: a run can have thousands of compiles, kernels or tensors. */
+/**
+ * The first few, and the rest only on request: a run can have thousands of compiles, kernels or
+ * tensors.
+ */
 function fewThenAll(items, limit, build, wrap = (button) => button) {
   const rest = items.slice(limit);
-  const text = rest.length > MOST_AT_ONCE ? `Show ${MOST_AT_ONCE} of ${number(rest.length)} more` : `Show ${rest.length} more`;
-  const more = rest.length > 0 && moreButton(text, () => fewThenAll(rest, MOST_AT_ONCE, build, wrap), wrap);
+  const text =
+    rest.length > MOST_AT_ONCE
+      ? `Show ${MOST_AT_ONCE} of ${number(rest.length)} more`
+      : `Show ${rest.length} more`;
+  const more =
+    rest.length > 0 && moreButton(text, () => fewThenAll(rest, MOST_AT_ONCE, build, wrap), wrap);
   return present([items.slice(0, limit).map(build), more]);
 }

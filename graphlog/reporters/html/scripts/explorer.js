@@ -1,4 +1,5 @@
-// A graph's page: holds the selection, and keeps the map, the lists, the panel and the address in step.
+// A graph's page: holds the selection, and keeps the map, the lists, the panel and the address in
+// step.
 
 class Explorer {
   graph = null;
@@ -12,10 +13,13 @@ class Explorer {
 
   constructor() {
     this.lists = bySide((side) => new SideList(side, this));
-    this.strips = bySide((side) => new Strip(byId(`${side}-strip`), side, (node) => this.select(node)));
+    this.strips = bySide(
+      (side) => new Strip(byId(`${side}-strip`), side, (node) => this.select(node))
+    );
     this.active = this.lists.forward;
     byId("colour").addEventListener("input", () => (this.view.key = ""));
-    for (const id of ["search", ...SELECTS, ...CHECKBOXES]) byId(id).addEventListener("input", () => this.refilter());
+    for (const id of ["search", ...SELECTS, ...CHECKBOXES])
+      byId(id).addEventListener("input", () => this.refilter());
     byId("clear").addEventListener("click", () => this.clearFilters());
   }
 
@@ -26,7 +30,8 @@ class Explorer {
     this.#filter();
     const named = "node" in place ? graph.find(place.node, place.subgraph) : undefined;
     this.select(named ?? ("first" in place ? this.firstMatch() : null) ?? null);
-    if ("node" in place && named === undefined) showBanner(`This report has no node ${place.node} in ${place.graph}.`);
+    if ("node" in place && named === undefined)
+      showBanner(`This report has no node ${place.node} in ${place.graph}.`);
   }
 
   #change(graph) {
@@ -46,7 +51,10 @@ class Explorer {
 
   /** What the address says of this page, with the selection or another node. */
   place(node = this.selected) {
-    return { ...(node === null ? { graph: this.graph.about.slug } : this.graph.place(node)), ...this.view.settings() };
+    return {
+      ...(node === null ? { graph: this.graph.about.slug } : this.graph.place(node)),
+      ...this.view.settings()
+    };
   }
 
   linkTo(node) {
@@ -56,7 +64,12 @@ class Explorer {
   /** Within this graph the link keeps every setting, and into another only the colouring. */
   linkToName(name, graphId) {
     const settings = this.view.settings();
-    return nodeLink(name, graphId, this.graph.about, this.graph.about.ids.includes(graphId) ? settings : { colour: settings.colour });
+    return nodeLink(
+      name,
+      graphId,
+      this.graph.about,
+      this.graph.about.ids.includes(graphId) ? settings : { colour: settings.colour }
+    );
   }
 
   clearFilters() {
@@ -70,12 +83,23 @@ class Explorer {
     const [isMapped, passes] = [view.mapTest(graph), view.filterTest(graph, this.colouring)];
     this.#wanted = Uint8Array.from(graph.name, (_, node) => passes(node));
     for (const side of SIDES) {
-      const nodes = graph.where((node) => graph.sideOf(node) === side && (isMapped(node) || this.#wanted[node]));
+      const nodes = graph.where(
+        (node) => graph.sideOf(node) === side && (isMapped(node) || this.#wanted[node])
+      );
       this.#mapped[side] = nodes;
       this.lists[side].setCount(nodes.filter((node) => this.#wanted[node]).length, nodes.length);
     }
     byId("clear").hidden = !view.isFiltered;
-    fill(byId("legend"), legend(graph, this.colouring, SIDES.flatMap((side) => this.#mapped[side]), (key) => this.#pick(key), view.key));
+    fill(
+      byId("legend"),
+      legend(
+        graph,
+        this.colouring,
+        SIDES.flatMap((side) => this.#mapped[side]),
+        (key) => this.#pick(key),
+        view.key
+      )
+    );
   }
 
   #pick(key) {
@@ -89,10 +113,14 @@ class Explorer {
     const { graph, selected, view } = this;
     this.ties = selected === null ? new Map() : graph.ties(selected);
     const isAcross = (node) => this.ties.has(node) && graph.sideOf(node) !== graph.sideOf(selected);
-    const nodes = bySide((side) => this.inListOrder(side, (node) => this.#wanted[node] || node === selected || isAcross(node)));
+    const nodes = bySide((side) =>
+      this.inListOrder(side, (node) => this.#wanted[node] || node === selected || isAcross(node))
+    );
     this.#folds = view.foldDepth ? foldsOf(graph, nodes, view.foldDepth) : null;
     for (const side of this.#sidesShown) {
-      this.lists[side].setRows(this.#folds ? foldedRows(this.#folds, side, view.openFolds) : nodes[side]);
+      this.lists[side].setRows(
+        this.#folds ? foldedRows(this.#folds, side, view.openFolds) : nodes[side]
+      );
       this.lists[side].cursor = -1;
     }
   }
@@ -105,7 +133,8 @@ class Explorer {
   toggleFold(module) {
     const { openFolds } = this.view;
     if (!openFolds.delete(module)) openFolds.add(module);
-    for (const side of this.#sidesShown) this.lists[side].setRows(foldedRows(this.#folds, side, openFolds));
+    for (const side of this.#sidesShown)
+      this.lists[side].setRows(foldedRows(this.#folds, side, openFolds));
     this.#update();
   }
 
@@ -118,13 +147,16 @@ class Explorer {
 
   firstMatch() {
     const named = this.graph.named(this.view.query).find((node) => this.#wanted[node]);
-    return named ?? SIDES.flatMap((side) => this.inListOrder(side, (node) => this.#wanted[node]))[0];
+    return (
+      named ?? SIDES.flatMap((side) => this.inListOrder(side, (node) => this.#wanted[node]))[0]
+    );
   }
 
   select(node) {
     const { graph, view } = this;
     this.selected = node;
-    if (node !== null && view.foldDepth) view.openFolds.add(moduleAt(graph.sites[graph.home[node]].module, view.foldDepth));
+    if (node !== null && view.foldDepth)
+      view.openFolds.add(moduleAt(graph.sites[graph.home[node]].module, view.foldDepth));
     this.#list();
     if (node !== null) {
       this.active = this.lists[graph.sideOf(node)];
@@ -132,10 +164,19 @@ class Explorer {
       if (this.#folds) this.scrolled(this.active);
       else this.#alignOtherSide();
     }
-    const marks = new Map([...this.ties].map(([tied, [kind]]) => [tied, `var(--${TIE_TONES[kind]})`]));
+    const marks = new Map(
+      [...this.ties].map(([tied, [kind]]) => [tied, `var(--${TIE_TONES[kind]})`])
+    );
     if (node !== null) marks.set(node, "var(--text)");
     const wanted = view.isFiltered && this.#wanted;
-    for (const side of SIDES) this.strips[side].show({ graph, colouring: this.colouring, nodes: this.#mapped[side], wanted, marks });
+    for (const side of SIDES)
+      this.strips[side].show({
+        graph,
+        colouring: this.colouring,
+        nodes: this.#mapped[side],
+        wanted,
+        marks
+      });
     this.#update();
   }
 
@@ -146,22 +187,33 @@ class Explorer {
     this.#drawDetails(this.graph, this.selected).catch(fail);
   }
 
-  /** Brings the selection's ties beside it: centred on it if they all fit, and otherwise the first. */
+  /**
+   * Brings the selection's ties beside it: centred on it if they all fit, and otherwise the first.
+   */
   #alignOtherSide() {
     const first = this.across();
     if (first === undefined) return;
     const list = this.lists[this.graph.sideOf(first)];
     const level = this.active.offsetOf(this.selected);
     list.reveal(first, level);
-    const offsets = [...this.ties.keys()].filter((node) => list.has(node)).map((node) => list.offsetOf(node)).sort((a, b) => a - b);
-    const [half, height] = [(offsets.at(-1) - offsets[0] + ROW_HEIGHT) / 2, list.scroller.clientHeight];
+    const offsets = [...this.ties.keys()]
+      .filter((node) => list.has(node))
+      .map((node) => list.offsetOf(node))
+      .sort((a, b) => a - b);
+    const [half, height] = [
+      (offsets.at(-1) - offsets[0] + ROW_HEIGHT) / 2,
+      list.scroller.clientHeight
+    ];
     if (2 * half > height) return;
-    list.scroller.scrollTop += (offsets[0] + offsets.at(-1)) / 2 - Math.min(Math.max(level, half), height - half);
+    list.scroller.scrollTop +=
+      (offsets[0] + offsets.at(-1)) / 2 - Math.min(Math.max(level, half), height - half);
   }
 
   /** The first node on the other side that the selection is tied to. */
   across() {
-    return [...this.ties.keys()].find((node) => this.graph.sideOf(node) !== this.graph.sideOf(this.selected));
+    return [...this.ties.keys()].find(
+      (node) => this.graph.sideOf(node) !== this.graph.sideOf(this.selected)
+    );
   }
 
   /** Folded, the two lists have the same modules in the same rows, and scroll as one. */

@@ -11,13 +11,15 @@ function moduleDepths(sites) {
   const depths = [];
   for (let depth = 1; depth <= deepest; depth++) {
     const count = new Set(modules.map((steps) => steps.slice(0, depth).join("."))).size;
-    if (count > (depths.at(-1)?.count ?? 1) || (depth === deepest && !depths.length)) depths.push({ depth, count });
+    if (count > (depths.at(-1)?.count ?? 1) || (depth === deepest && !depths.length))
+      depths.push({ depth, count });
   }
   return depths;
 }
 
 /**
- * Groups both sides' nodes by the module that they belong to, so that one which lost its module still sits with its own.
+ * Groups both sides' nodes by the module that they belong to, so that one which lost its module
+ * still sits with its own.
  * Returns {module, forward, backward} for each module, in the order of the forward.
  */
 function foldsOf(graph, nodesBySide, depth) {
@@ -35,7 +37,10 @@ function foldsOf(graph, nodesBySide, depth) {
 
 const BLANK = { nodes: [] };
 
-/** One side's rows. Blank rows make an open fold as long as on the other side, so that each module stays level. */
+/**
+ * One side's rows. Blank rows make an open fold as long as on the other side, so that each module
+ * stays level.
+ */
 function foldedRows(folds, side, openFolds) {
   return folds.flatMap((fold) => {
     const heading = { module: fold.module, nodes: fold[side] };

@@ -2,7 +2,13 @@
 
 const SIDES = ["forward", "backward"];
 const bySide = (make) => Object.fromEntries(SIDES.map((side) => [side, make(side)]));
-const TIE_TONES = { donor: "donor", owner: "owner", "owner’s module": "owner", "copied to": "taker", "owned by its line": "owner" };
+const TIE_TONES = {
+  donor: "donor",
+  owner: "owner",
+  "owner’s module": "owner",
+  "copied to": "taker",
+  "owned by its line": "owner"
+};
 
 class Graph {
   static #loaded = new Map();
@@ -27,7 +33,10 @@ class Graph {
     this.labelSets = data.labels.map((pairs) => new Map(pairs));
     this.labelTexts = data.labels.map((pairs) => pairs.map((pair) => pair.join("=")).join(", "));
     this.sites = data.sites.map(([module, file, line]) => ({
-      module, file, line, where: file ? `${this.files.get(file).short}:${line}` : "",
+      module,
+      file,
+      line,
+      where: file ? `${this.files.get(file).short}:${line}` : ""
     }));
     this.moduleDepths = moduleDepths(this.sites);
     this.costs = costs.map((each) => ({ costs: each, shares: each.sharesIn(this) }));
@@ -67,13 +76,17 @@ class Graph {
 
   /** The nodes that have this name, and then those that had it before they were renamed. */
   named(name) {
-    const renamed = this.earlierNames.filter(([earlier]) => earlier === name).map(([, node]) => node);
+    const renamed = this.earlierNames
+      .filter(([earlier]) => earlier === name)
+      .map(([, node]) => node);
     return [...this.where((node) => this.name[node] === name), ...renamed];
   }
 
   /** `subgraph` is its path or its id. */
   find(name, subgraph = "") {
-    return this.named(name).find((node) => [this.#subgraphName(node), this.about.ids[this.graph[node]]].includes(subgraph));
+    return this.named(name).find((node) =>
+      [this.#subgraphName(node), this.about.ids[this.graph[node]]].includes(subgraph)
+    );
   }
 
   reads(node) {
@@ -85,32 +98,48 @@ class Graph {
   }
 
   /**
-   * The forward nodes of the true owner's module and line: the live ones with its labels, if there are any.
+   * The forward nodes of the true owner's module and line: the live ones with its labels, if there
+   * are any.
    * A line that traced no node itself, such as a Function's `apply`, is stood in for by its module.
    */
   owners(node) {
     const site = this.ownerSite[node];
     if (!(site > 0) || !this.about.backward) return { nodes: [] };
-    const forward = (test) => this.where((n) => test(n) && n !== node && !this.is(n, "backward") && !this.is(n, "edge"));
+    const forward = (test) =>
+      this.where((n) => test(n) && n !== node && !this.is(n, "backward") && !this.is(n, "edge"));
     const prefer = (nodes, test) => (nodes.some(test) ? nodes.filter(test) : nodes);
     const { module } = this.sites[site];
     const onLine = forward((n) => this.site[n] === site);
-    const found = onLine.length || !module ? onLine : forward((n) => this.sites[this.site[n]].module === module);
-    const nodes = prefer(prefer(found, (n) => this.labels[n] === this.ownerLabels[node]), (n) => !this.is(n, "dead"));
+    const found =
+      onLine.length || !module
+        ? onLine
+        : forward((n) => this.sites[this.site[n]].module === module);
+    const nodes = prefer(
+      prefer(found, (n) => this.labels[n] === this.ownerLabels[node]),
+      (n) => !this.is(n, "dead")
+    );
     return { nodes, tie: onLine.length ? "owner" : "owner’s module" };
   }
 
   /** The nodes tied to this one, each with the names of its ties. */
   ties(node) {
     const ties = new Map();
-    const tie = (nodes, kind) => nodes.forEach((n) => n !== node && ties.set(n, [...(ties.get(n) ?? []), kind]));
+    const tie = (nodes, kind) =>
+      nodes.forEach((n) => n !== node && ties.set(n, [...(ties.get(n) ?? []), kind]));
     tie(this.donor[node] >= 0 ? [this.donor[node]] : [], "donor");
     const owners = this.owners(node);
     tie(owners.nodes, owners.tie);
     if (!this.is(node, "backward")) {
-      tie(this.where((n) => this.donor[n] === node), "copied to");
+      tie(
+        this.where((n) => this.donor[n] === node),
+        "copied to"
+      );
       const [site, labels] = [this.site[node], this.labels[node]];
-      const owned = (n) => this.ownerSite[n] === site && this.ownerLabels[n] === labels && !ties.has(n) && !this.is(n, "dead");
+      const owned = (n) =>
+        this.ownerSite[n] === site &&
+        this.ownerLabels[n] === labels &&
+        !ties.has(n) &&
+        !this.is(n, "dead");
       if (site && !this.is(node, "edge")) tie(this.where(owned), "owned by its line");
     }
     return ties;

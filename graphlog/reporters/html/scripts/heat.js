@@ -1,15 +1,22 @@
-// Colours nodes by their time or their saved bytes. Each shade stands for four times as much as the one before.
+// Colours nodes by their time or their saved bytes. Each shade stands for four times as much as the
+// one before.
 
 const SHADES = 5;
 
 class CostColouring extends Colouring {
   constructor(graph, { costs, shares }) {
     const most = [...shares.values()].reduce((max, { value }) => Math.max(max, value), 0);
-    const bounds = Array.from({ length: SHADES }, (_, shade) => shade && most / 4 ** (SHADES - shade));
-    const values = bounds.map((bound, shade) => (shade ? `from ${costs.unit(bound)}` : `under ${costs.unit(bounds[1])}`));
+    const bounds = Array.from(
+      { length: SHADES },
+      (_, shade) => shade && most / 4 ** (SHADES - shade)
+    );
+    const values = bounds.map((bound, shade) =>
+      shade ? `from ${costs.unit(bound)}` : `under ${costs.unit(bounds[1])}`
+    );
     const valueOf = (node) => shares.get(node)?.value;
     const kind = Int32Array.from(graph.name, (_, node) =>
-      valueOf(node) ? bounds.findLastIndex((bound) => valueOf(node) >= bound) : NO_VALUE);
+      valueOf(node) ? bounds.findLastIndex((bound) => valueOf(node) >= bound) : NO_VALUE
+    );
     super(costs.colouring, values, kind);
     this.figure = (node) => valueOf(node) > 0 && costs.unit(valueOf(node));
   }
@@ -28,5 +35,8 @@ class CostColouring extends Colouring {
 function colouringOf(graph, id) {
   const [by, detail] = [id.slice(0, id.indexOf(":")), id.slice(id.indexOf(":") + 1)];
   if (by !== "cost") return Colouring.byMetadata(graph, by, detail);
-  return new CostColouring(graph, graph.costs.find(({ costs }) => costs.name === detail));
+  return new CostColouring(
+    graph,
+    graph.costs.find(({ costs }) => costs.name === detail)
+  );
 }

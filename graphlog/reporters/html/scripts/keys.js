@@ -20,7 +20,9 @@ function cross(side) {
 
 function stepThroughProblems(direction) {
   const { graph, selected } = explorer;
-  const nodes = SIDES.flatMap((side) => explorer.inListOrder(side, (node) => node === selected || isProblem(graph.finding[node])));
+  const nodes = SIDES.flatMap((side) =>
+    explorer.inListOrder(side, (node) => node === selected || isProblem(graph.finding[node]))
+  );
   if (direction < 0) nodes.reverse();
   selectIfAny(nodes[nodes.indexOf(selected) + 1] ?? nodes[0]);
 }
@@ -46,22 +48,36 @@ const pageRows = () => Math.floor(explorer.active.scroller.clientHeight / ROW_HE
 const EVERYWHERE = { "?": () => byId("keys").showModal(), t: toggleTheme, g: switchPage };
 const IN_A_GRAPH = {
   "/": () => (byId("search").focus(), byId("search").select()),
-  j: () => step(1), ArrowDown: () => step(1), PageDown: () => step(pageRows()), End: () => explorer.active.moveTo(Infinity),
-  k: () => step(-1), ArrowUp: () => step(-1), PageUp: () => step(-pageRows()), Home: () => explorer.active.moveTo(0),
-  h: () => cross("forward"), ArrowLeft: () => cross("forward"),
-  l: () => cross("backward"), ArrowRight: () => cross("backward"),
-  n: () => stepThroughProblems(1), p: () => stepThroughProblems(-1),
+  j: () => step(1),
+  ArrowDown: () => step(1),
+  PageDown: () => step(pageRows()),
+  End: () => explorer.active.moveTo(Infinity),
+  k: () => step(-1),
+  ArrowUp: () => step(-1),
+  PageUp: () => step(-pageRows()),
+  Home: () => explorer.active.moveTo(0),
+  h: () => cross("forward"),
+  ArrowLeft: () => cross("forward"),
+  l: () => cross("backward"),
+  ArrowRight: () => cross("backward"),
+  n: () => stepThroughProblems(1),
+  p: () => stepThroughProblems(-1),
   d: () => selectIfAny(explorer.graph.donor[explorer.selected]),
   o: () => selectIfAny(explorer.graph.owners(explorer.selected).nodes[0]),
-  c: () => cycle("colour"), f: () => cycle("fold"),
-  Enter: () => explorer.active.toggle(), Escape: backOut,
-  s: () => byId("details").focus(),
+  c: () => cycle("colour"),
+  f: () => cycle("fold"),
+  Enter: () => explorer.active.toggle(),
+  Escape: backOut,
+  s: () => byId("details").focus()
 };
 const SCROLLING_KEYS = ["ArrowDown", "ArrowUp", "PageDown", "PageUp", "Home", "End"];
 const leaveStory = () => explorer.active.scroller.focus();
 const IN_THE_STORY = {
-  ...Object.fromEntries(Object.entries(IN_A_GRAPH).filter(([key]) => !SCROLLING_KEYS.includes(key))),
-  s: leaveStory, Escape: leaveStory,
+  ...Object.fromEntries(
+    Object.entries(IN_A_GRAPH).filter(([key]) => !SCROLLING_KEYS.includes(key))
+  ),
+  s: leaveStory,
+  Escape: leaveStory
 };
 
 function leaveSearch() {
@@ -69,7 +85,11 @@ function leaveSearch() {
   explorer.active.scroller.focus();
 }
 
-const IN_THE_SEARCH = { Enter: leaveSearch, ArrowDown: leaveSearch, Escape: () => (explorer.active.scroller.focus(), backOut()) };
+const IN_THE_SEARCH = {
+  Enter: leaveSearch,
+  ArrowDown: leaveSearch,
+  Escape: () => (explorer.active.scroller.focus(), backOut())
+};
 
 function keysFor(target) {
   if (target.id === "search") return IN_THE_SEARCH;
@@ -79,8 +99,11 @@ function keysFor(target) {
 
 addEventListener("keydown", (event) => {
   const { key, target } = event;
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || byId("keys").open) return;
-  const isOwnKey = target.matches("select") ? key.length > 1 : key === "Enter" && target.matches("a, button, summary");
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || byId("keys").open)
+    return;
+  const isOwnKey = target.matches("select")
+    ? key.length > 1
+    : key === "Enter" && target.matches("a, button, summary");
   const keys = keysFor(target);
   if (isOwnKey || !keys[key]) return;
   event.preventDefault();

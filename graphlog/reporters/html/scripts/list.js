@@ -40,7 +40,8 @@ class SideList {
   }
 
   setCount(matches, total) {
-    const text = matches === total ? plural(total, "node") : `${number(matches)} of ${plural(total, "node")}`;
+    const text =
+      matches === total ? plural(total, "node") : `${number(matches)} of ${plural(total, "node")}`;
     this.section.querySelector(".count").textContent = text;
   }
 
@@ -54,12 +55,17 @@ class SideList {
   }
 
   inView(node) {
-    return this.has(node) && this.offsetOf(node) > 0 && this.offsetOf(node) < this.scroller.clientHeight;
+    return (
+      this.has(node) && this.offsetOf(node) > 0 && this.offsetOf(node) < this.scroller.clientHeight
+    );
   }
 
   nodesInView() {
     const first = Math.floor(this.scroller.scrollTop / ROW_HEIGHT);
-    const rows = this.rows.slice(first, first + Math.ceil(this.scroller.clientHeight / ROW_HEIGHT) + 1);
+    const rows = this.rows.slice(
+      first,
+      first + Math.ceil(this.scroller.clientHeight / ROW_HEIGHT) + 1
+    );
     return rows.filter((row) => !row.nodes && this.inView(row));
   }
 
@@ -71,7 +77,10 @@ class SideList {
     this.cursor = this.#positions[node];
   }
 
-  /** Scrolls the other list to the same place. Its own scroll event must not then drag this one back. */
+  /**
+   * Scrolls the other list to the same place. Its own scroll event must not then drag this one
+   * back.
+   */
   lead(other) {
     const { scrollTop } = this.scroller;
     if (scrollTop === this.#followedTo) return;
@@ -84,10 +93,17 @@ class SideList {
   moveTo(position) {
     if (!this.rows.length) return;
     const wanted = Math.max(0, Math.min(position, this.rows.length - 1));
-    const next = wanted > this.cursor ? this.rows.findIndex((row, index) => index >= wanted && row !== BLANK) : -1;
-    this.cursor = next >= 0 ? next : this.rows.findLastIndex((row, index) => index <= wanted && row !== BLANK);
+    const next =
+      wanted > this.cursor
+        ? this.rows.findIndex((row, index) => index >= wanted && row !== BLANK)
+        : -1;
+    this.cursor =
+      next >= 0 ? next : this.rows.findLastIndex((row, index) => index <= wanted && row !== BLANK);
     const [top, { scroller }] = [this.cursor * ROW_HEIGHT, this];
-    scroller.scrollTop = Math.min(top, Math.max(scroller.scrollTop, top + ROW_HEIGHT - scroller.clientHeight));
+    scroller.scrollTop = Math.min(
+      top,
+      Math.max(scroller.scrollTop, top + ROW_HEIGHT - scroller.clientHeight)
+    );
     this.explorer.active = this;
     if (this.rows[this.cursor].nodes) this.explorer.drawLists();
     else this.explorer.select(this.rows[this.cursor]);
@@ -100,7 +116,10 @@ class SideList {
 
   draw() {
     const first = Math.max(0, Math.floor(this.scroller.scrollTop / ROW_HEIGHT) - OVERSCAN);
-    const rows = this.rows.slice(first, first + Math.ceil(this.scroller.clientHeight / ROW_HEIGHT) + 2 * OVERSCAN);
+    const rows = this.rows.slice(
+      first,
+      first + Math.ceil(this.scroller.clientHeight / ROW_HEIGHT) + 2 * OVERSCAN
+    );
     const elements = rows.map((row, index) => {
       if (row === BLANK) return null;
       const element = row.nodes ? this.#foldRow(row, first + index) : this.#nodeRow(row);
@@ -109,7 +128,12 @@ class SideList {
       element.style.top = `${(first + index) * ROW_HEIGHT}px`;
       return element;
     });
-    fill(this.holder, this.rows.length ? elements : html("p", { class: "empty" }, "No node here fits the search and filters."));
+    fill(
+      this.holder,
+      this.rows.length
+        ? elements
+        : html("p", { class: "empty" }, "No node here fits the search and filters.")
+    );
     this.scroller.setAttribute("aria-activedescendant", `${this.side}-${this.cursor}`);
   }
 
@@ -118,21 +142,38 @@ class SideList {
     const tied = ties.get(node) ?? [];
     const { module } = graph.sites[graph.site[node]];
     const gone = ["dead", "erased"].find((flag) => graph.is(node, flag));
-    const classes = ["row", view.foldDepth > 0 && "inside", gone && "is-gone", tied[0] && `lit ${TIE_TONES[tied[0]]}`];
+    const classes = [
+      "row",
+      view.foldDepth > 0 && "inside",
+      gone && "is-gone",
+      tied[0] && `lit ${TIE_TONES[tied[0]]}`
+    ];
     const remark = isProblem(graph.finding[node])
       ? badge(graph.severity(node), report.findings[graph.finding[node]].rule)
-      : html("span", { class: "where" }, graph.is(node, "accumulation") ? "accumulation" : tail(module, 26));
+      : html(
+          "span",
+          { class: "where" },
+          graph.is(node, "accumulation") ? "accumulation" : tail(module, 26)
+        );
     const target = graph.targets[graph.target[node]];
     const rule = report.findings[graph.finding[node]]?.rule;
     const title = present([`${graph.title(node)} = ${target}`, module, gone, rule]).join("\n");
-    const attributes = { title, role: "option", "aria-selected": node === selected, "data-node": graph.title(node) };
-    return html("div", { class: present(classes).join(" "), ...attributes },
+    const attributes = {
+      title,
+      role: "option",
+      "aria-selected": node === selected,
+      "data-node": graph.title(node)
+    };
+    return html(
+      "div",
+      { class: present(classes).join(" "), ...attributes },
       colouring.swatch(node),
       html("span", { class: "name" }, graph.title(node)),
       html("span", { class: "target" }, target.replace(/\.default$/, "")),
       tied.map((kind) => badge(TIE_TONES[kind], kind)),
       remark,
-      colouring.figure?.(node) && html("span", { class: "figure" }, colouring.figure(node)));
+      colouring.figure?.(node) && html("span", { class: "figure" }, colouring.figure(node))
+    );
   }
 
   #foldRow(fold, position) {
@@ -141,11 +182,21 @@ class SideList {
       const count = fold.nodes.filter((node) => graph.severity(node) === severity).length;
       return count > 0 && badge(severity, plural(count, severity));
     };
-    const state = { "aria-expanded": view.openFolds.has(fold.module), "aria-selected": active === this && position === this.cursor };
-    return html("div", { class: "row fold", role: "option", title: fold.module, ...state },
+    const state = {
+      "aria-expanded": view.openFolds.has(fold.module),
+      "aria-selected": active === this && position === this.cursor
+    };
+    return html(
+      "div",
+      { class: "row fold", role: "option", title: fold.module, ...state },
       html("span", { class: "name" }, html("bdi", {}, fold.module || "no module")),
       ["error", "warning"].map(flagged),
-      bar(colouring.tally(fold.nodes).map(([kind, count]) => [colouring.colour(kind), count, colouring.describe(kind)])),
-      html("span", { class: "where" }, number(fold.nodes.length)));
+      bar(
+        colouring
+          .tally(fold.nodes)
+          .map(([kind, count]) => [colouring.colour(kind), count, colouring.describe(kind)])
+      ),
+      html("span", { class: "where" }, number(fold.nodes.length))
+    );
   }
 }

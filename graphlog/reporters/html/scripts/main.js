@@ -3,7 +3,8 @@
 /** `tab` is the entry of the top bar to mark. */
 function showPage(id, tab) {
   for (const page of document.querySelectorAll("main")) page.hidden = page.id !== id;
-  for (const each of document.querySelectorAll("#top nav a")) each.ariaCurrent = each.id === `to-${tab}` ? "page" : null;
+  for (const each of document.querySelectorAll("#top nav a"))
+    each.ariaCurrent = each.id === `to-${tab}` ? "page" : null;
   if (tab) byId(id).focus({ preventScroll: true }); // so that the keyboard scrolls it
 }
 
@@ -17,7 +18,14 @@ function showOverview(place) {
 
 function showCosts(costs, place) {
   const module = costs.modules.get(place.module ?? "");
-  fill(byId("costs"), costPage(costs, module ?? costs.root, costs.columns.find((column) => column === place.column)));
+  fill(
+    byId("costs"),
+    costPage(
+      costs,
+      module ?? costs.root,
+      costs.columns.find((column) => column === place.column)
+    )
+  );
   showPage("costs", costs.name);
   if (byId("costs").dataset.module !== (module?.path ?? "")) byId("costs").scrollTop = 0;
   byId("costs").dataset.module = module?.path ?? "";
@@ -32,7 +40,10 @@ async function route() {
   const [place, turn] = [linkedPlace(), ++latestRoute];
   const aboutGraph = report.graphs.find(({ slug }) => slug === place.graph);
   const aboutCosts = report.costs.find(({ name }) => name === place.view);
-  const [graph, costs] = await Promise.all([aboutGraph && Graph.load(aboutGraph), aboutCosts && Costs.load(aboutCosts)]);
+  const [graph, costs] = await Promise.all([
+    aboutGraph && Graph.load(aboutGraph),
+    aboutCosts && Costs.load(aboutCosts)
+  ]);
   if (turn !== latestRoute) return; // the reader has moved on meanwhile
   byId("graph-picker").value = aboutGraph?.slug ?? "";
   if (graph) {
@@ -45,12 +56,23 @@ async function route() {
 for (const { name } of report.costs) byId(`to-${name}`).hidden = false;
 document.title = `graphlog: ${report.conclusion}`;
 furnish(byId("verdict"), { class: report.tone, title: report.conclusion }, [report.conclusion]);
-fill(byId("graph-picker"),
-  html("option", { value: "", hidden: "" }, report.graphs.length ? `Open a graph (${number(report.graphs.length)})` : "No graph"),
-  options(report.graphs.map((about) => [about.slug, graphTitle(about)])));
-byId("graph-picker").addEventListener("input", ({ target }) => location.assign(link({ graph: target.value })));
+fill(
+  byId("graph-picker"),
+  html(
+    "option",
+    { value: "", hidden: "" },
+    report.graphs.length ? `Open a graph (${number(report.graphs.length)})` : "No graph"
+  ),
+  options(report.graphs.map((about) => [about.slug, graphTitle(about)]))
+);
+byId("graph-picker").addEventListener("input", ({ target }) =>
+  location.assign(link({ graph: target.value }))
+);
 for (const select of document.querySelectorAll("select")) {
-  select.addEventListener("pointerenter", () => (select.title = select.selectedOptions[0]?.text ?? "")); // it may be cut
+  select.addEventListener(
+    "pointerenter",
+    () => (select.title = select.selectedOptions[0]?.text ?? "")
+  ); // it may be cut
 }
 addEventListener("hashchange", () => route().catch(fail));
 await route().catch(fail);

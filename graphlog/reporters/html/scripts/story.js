@@ -11,7 +11,8 @@ function withNodeLinks(text, named, explorer, node) {
   let done = 0;
   for (const { 1: name, index } of text.matchAll(STORY_WORD)) {
     const ids = named.filter(([other]) => other === name).map(([, id]) => id);
-    const id = ids.length > 0 && graphMeant(text.slice(index + name.length), ids, graph, node, name);
+    const id =
+      ids.length > 0 && graphMeant(text.slice(index + name.length), ids, graph, node, name);
     const href = id && explorer.linkToName(name, id);
     if (!href) continue;
     parts.push(text.slice(done, index), html("a", { href, title: `${name} in ${id}` }, name));
@@ -20,7 +21,10 @@ function withNodeLinks(text, named, explorer, node) {
   return [...parts, text.slice(done)];
 }
 
-/** Nodes of several graphs can share a name. The graph that the text gives wins, and then the story's own. */
+/**
+ * Nodes of several graphs can share a name. The graph that the text gives wins, and then the
+ * story's own.
+ */
 function graphMeant(textAfter, ids, graph, node, name) {
   const given = /^ in ([\w.-]*\w)/.exec(textAfter)?.[1];
   const ownId = graph.about.ids[graph.graph[node]];
@@ -36,17 +40,32 @@ function storyOf(explorer, node, [lines, named]) {
   const owner = explorer.graph.owners(node).nodes[0];
   const line = ([topic, text]) => [
     html("dt", { class: { donor: "donor", "true owner": "owner" }[topic] }, topic),
-    html("dd", {}, topic === "true owner" && owner >= 0 ? html("a", { href: explorer.linkTo(owner) }, text) : linked(text)),
+    html(
+      "dd",
+      {},
+      topic === "true owner" && owner >= 0
+        ? html("a", { href: explorer.linkTo(owner) }, text)
+        : linked(text)
+    )
   ];
   const callout = ([severity, text]) => {
     const [, rule, message] = /^(?:\[(\S+)\] )?(.*)$/s.exec(text);
-    return html("p", { class: `callout ${severity}` }, html("strong", {}, rule ? `${severity}[${rule}]` : severity), linked(message));
+    return html(
+      "p",
+      { class: `callout ${severity}` },
+      html("strong", {}, rule ? `${severity}[${rule}]` : severity),
+      linked(message)
+    );
   };
   const isVerdict = ([topic]) => SEVERITIES.includes(topic);
-  const summary = ["true owner", "traced in", "has", "allowed"].flatMap((first) => lines.filter(([topic]) => topic === first));
+  const summary = ["true owner", "traced in", "has", "allowed"].flatMap((first) =>
+    lines.filter(([topic]) => topic === first)
+  );
   const list = (chosen) => chosen.length > 0 && html("dl", { class: "story" }, chosen.map(line));
   return {
     summary: [list(summary), lines.filter(isVerdict).map(callout)],
-    history: list(lines.filter((each) => each[0] !== "code" && !isVerdict(each) && !summary.includes(each))),
+    history: list(
+      lines.filter((each) => each[0] !== "code" && !isVerdict(each) && !summary.includes(each))
+    )
   };
 }

@@ -1,4 +1,5 @@
-// One side of a graph as a band of colour. The backward runs right to left, so a layer lies under its forward.
+// One side of a graph as a band of colour. The backward runs right to left, so a layer lies under
+// its forward.
 
 class Strip {
   #scene = null;
@@ -6,10 +7,11 @@ class Strip {
   constructor(canvas, side, choose) {
     this.canvas = canvas;
     this.isBackward = side === "backward";
-    const on = (type, act) => canvas.addEventListener(type, (event) => {
-      const node = this.#nodeAt(event.offsetX);
-      if (node !== undefined) act(node);
-    });
+    const on = (type, act) =>
+      canvas.addEventListener(type, (event) => {
+        const node = this.#nodeAt(event.offsetX);
+        if (node !== undefined) act(node);
+      });
     on("click", choose);
     on("mousemove", (node) => {
       const { graph, colouring } = this.#scene;
@@ -19,7 +21,10 @@ class Strip {
     addEventListener("themechange", () => this.#paint());
   }
 
-  /** `scene` has graph, colouring and nodes, and may have `wanted` (the rest are dimmed) and `marks` (node: colour). */
+  /**
+   * `scene` has graph, colouring and nodes, and may have `wanted` (the rest are dimmed) and `marks`
+   * (node: colour).
+   */
   show(scene) {
     this.#scene = scene;
     this.#paint();
@@ -28,7 +33,9 @@ class Strip {
   #nodeAt(x) {
     const share = x / this.canvas.clientWidth;
     const nodes = this.#scene?.nodes ?? [];
-    return nodes[Math.min(Math.floor((this.isBackward ? 1 - share : share) * nodes.length), nodes.length - 1)];
+    return nodes[
+      Math.min(Math.floor((this.isBackward ? 1 - share : share) * nodes.length), nodes.length - 1)
+    ];
   }
 
   #paint() {
@@ -42,18 +49,31 @@ class Strip {
     const style = getComputedStyle(canvas);
     const resolved = new Map();
     const box = (colour, left, right, top, height) => {
-      if (!resolved.has(colour)) resolved.set(colour, style.getPropertyValue(colour.slice("var(".length, -1)));
+      if (!resolved.has(colour))
+        resolved.set(colour, style.getPropertyValue(colour.slice("var(".length, -1)));
       pen.fillStyle = resolved.get(colour);
-      pen.fillRect(this.isBackward ? width - right : left, top * scale, right - left, height * scale);
+      pen.fillRect(
+        this.isBackward ? width - right : left,
+        top * scale,
+        right - left,
+        height * scale
+      );
     };
 
-    // A cell is one node or, where nodes outnumber pixels, several. A hole or a finding is never averaged away.
+    // A cell is one node or, where nodes outnumber pixels, several. A hole or a finding is never
+    // averaged away.
     const cells = Math.min(nodes.length, Math.floor(width / scale));
     const gap = width / cells >= 6 * scale ? Math.round(scale) : 0;
     const marked = [];
     for (let cell = 0; cell < cells; cell++) {
-      const members = nodes.slice(Math.floor((cell * nodes.length) / cells), Math.floor(((cell + 1) * nodes.length) / cells));
-      const [left, right] = [Math.round((cell * width) / cells), Math.round(((cell + 1) * width) / cells) - gap];
+      const members = nodes.slice(
+        Math.floor((cell * nodes.length) / cells),
+        Math.floor(((cell + 1) * nodes.length) / cells)
+      );
+      const [left, right] = [
+        Math.round((cell * width) / cells),
+        Math.round(((cell + 1) * width) / cells) - gap
+      ];
       const shown = wanted ? members.filter((node) => wanted[node]) : members;
       const kinds = (shown.length ? shown : members).map((node) => colouring.kind[node]);
       const holes = kinds.filter((kind) => kind === HOLE).length;
@@ -67,7 +87,9 @@ class Strip {
         pen.globalAlpha = shown.length ? 1 : 0.16;
         for (const top of [27 - height, 26]) box(colourOf(HOLE), left, right, top, 1);
       }
-      const severity = ["error", "warning"].find((level) => members.some((node) => graph.severity(node) === level));
+      const severity = ["error", "warning"].find((level) =>
+        members.some((node) => graph.severity(node) === level)
+      );
       if (severity) box(`var(--${severity})`, left, right + gap, 29, 4);
       const mark = marks?.size && members.find((node) => marks.has(node));
       if (marks?.has(mark)) marked.push([marks.get(mark), left, Math.max(right, left + 3 * scale)]);
