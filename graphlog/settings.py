@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import re
 import stat
@@ -12,12 +12,13 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from graphlog.runtime import signals
+from graphlog.runtime.errors import GraphlogError
+from graphlog.runtime.sizes import parse_size
 from graphlog.runtime.stderr import did_you_mean
 
 MAX_FILE_BYTES = 64 * 1024
 MAX_NESTING = 32
 _YES, _NO = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
-_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 
 def _text(value: object) -> str:
@@ -65,10 +66,10 @@ def _ranks(value: object) -> tuple[tuple[int, int], ...]:
 
 
 def _size(value: object) -> int:
-    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]{1,9})?) *([kmgt]?)(?:i?b)?", _text(value).lower())
-    if not match:
-        raise ValueError("expected a size such as 500MB, or 0 for no cap")
-    return int(float(match[1]) * _UNITS[match[2]])
+    try:
+        return parse_size(_text(value))
+    except GraphlogError:
+        raise ValueError("expected a size such as 500MB, or 0 for no cap") from None
 
 
 def _folder(value: object) -> str:
@@ -182,7 +183,7 @@ def load(arguments: Mapping[str, object], environ: Mapping[str, str]) -> tuple[S
 
 
 def read_text(path: str, limit: int) -> str:
-    """A small text file as editors save it: UTF-8, with or without a BOM, or UTF-16 with one."""
+    """A small text file as editors save it: UTF-8 or UTF-16, with or without a BOM."""
     if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe could block for ever
         raise ValueError("it is not a regular file")
     with open(path, "rb") as file:
@@ -190,12 +191,10 @@ def read_text(path: str, limit: int) -> str:
     if len(data) > limit:
         raise ValueError(f"it is larger than {limit // 1024} KiB")
     try:
-        text = data.decode(
-            "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-        )
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8") from None
+        raise ValueError(f"line {line} is not {error.encoding.upper()}") from None
     return re.sub(r"\r\n?", "\n", text)
 
 

@@ -6,10 +6,11 @@ import argparse
 from collections.abc import Sequence
 
 from graphlog.analysis.memory.answer import Memory, memory_of
-from graphlog.analysis.memory.sizes import exact_size, parse_size
+from graphlog.analysis.memory.sizes import exact_size
 from graphlog.cli import breakdown, common
 from graphlog.reporters.text.memory import render
 from graphlog.runtime.errors import ExitStatus, GraphlogError
+from graphlog.runtime.sizes import parse_size
 from graphlog.runtime.stderr import say
 
 

@@ -12,9 +12,9 @@ from graphlog.cli import breakdown, common
 from graphlog.logs.profiler_trace import find_traces
 from graphlog.logs.reader import Log
 from graphlog.reporters import annotated_trace
-from graphlog.reporters.output import refuse_to_overwrite, replacing
 from graphlog.reporters.text.profile import render
 from graphlog.runtime.errors import ExitStatus, GraphlogError
+from graphlog.runtime.output import ANNOTATED_TRACE, replacing
 from graphlog.runtime.stderr import say
 
 
@@ -80,7 +80,6 @@ def _write(output: Path, traces: list[Path], log: Log, join: Join) -> None:
         name, dot, extension = output.name.partition(".")
         own = join.trace.path.name.removesuffix(".gz").removesuffix(".json")
         output = output.with_name(f"{name}.{own}{dot}{extension}")
-    refuse_to_overwrite(traces, output)
-    with replacing(output, log) as path:
+    with replacing(output, ANNOTATED_TRACE, [*traces, *log.files]) as path:
         annotated_trace.write(join, path, output.suffix.lower() == ".gz")
     say(f"wrote {output}; open it at https://ui.perfetto.dev")

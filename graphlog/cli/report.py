@@ -6,9 +6,7 @@ import argparse
 import gc
 
 from graphlog.cli import common
-from graphlog.logs.profiler_trace import find_traces
 from graphlog.reporters.html import page
-from graphlog.reporters.output import refuse_to_overwrite
 from graphlog.runtime.errors import ExitStatus
 from graphlog.runtime.stderr import say
 
@@ -33,8 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.trace:
-        refuse_to_overwrite(find_traces(args.trace), args.output)
     thresholds = gc.get_threshold()
     # A graph's objects live and die together, so collecting often only walks them again.
     gc.set_threshold(100_000)

@@ -32,7 +32,9 @@ def write(join: Join, path: Path, is_compressed: bool) -> None:
     content = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     events = msgspec.json.decode(content.pop("traceEvents"), type=list[msgspec.Raw])
     with gzip.open(path, "wb", compresslevel=3) if is_compressed else open(path, "wb") as file:
-        file.write(msgspec.json.encode({**content, "traceEvents": []}).removesuffix(b"]}"))
+        # The first key tells a later `profile -o` that it may replace this file.
+        top_level = {"graphlog_annotated": True, **content, "traceEvents": []}
+        file.write(msgspec.json.encode(top_level).removesuffix(b"]}"))
         _write_events(file, chain(_annotated(events, join), _module_tracks(join)))
         file.write(b"\n]}\n")
 

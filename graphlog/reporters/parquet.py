@@ -6,13 +6,13 @@ import os
 
 from graphlog.analysis.sql.database import database, literal
 from graphlog.logs.reader import Log
-from graphlog.reporters.output import replacing
+from graphlog.runtime.output import PARQUET, replacing
 
 
 def write(log: Log, output: str | os.PathLike[str]) -> int:
     """Returns the number of events written."""
     with (
-        replacing(output, log) as temporary,
+        replacing(output, PARQUET, log.files) as temporary,
         database(log, writable=temporary.parent) as connection,
     ):
         log.progress.show("writing Parquet")

@@ -15,7 +15,7 @@ import msgspec
 
 from graphlog.format.events import KINDS
 from graphlog.logs.reader import Log
-from graphlog.reporters.output import replacing
+from graphlog.runtime.output import PERFETTO, replacing
 
 Line = Mapping[str, Any]
 Record = dict[str, Any]
@@ -28,7 +28,7 @@ def write(log: Log, output: str | os.PathLike[str]) -> int:
     """Returns the number of events written."""
     processes: dict[tuple[str, int, int], _Process] = {}
     count, separator = 0, b""
-    with replacing(output, log) as temporary, open(temporary, "wb") as file:
+    with replacing(output, PERFETTO, log.files) as temporary, open(temporary, "wb") as file:
 
         def put(records: Iterator[Record]) -> None:
             nonlocal separator

@@ -13,7 +13,7 @@ TOML = (
     'artifacts = ["annotation", "passes"]\n\nranks = "0,4-7"\nmax_size = "1.5 MB"\nrepair = true\n'
 )
 EXPECTED = Settings(
-    artifacts=("annotation", "passes"), ranks=((0, 0), (4, 7)), max_size=1_572_864, repair=True
+    artifacts=("annotation", "passes"), ranks=((0, 0), (4, 7)), max_size=1_500_000, repair=True
 )
 
 
@@ -43,6 +43,7 @@ def test_the_variable_can_turn_the_file_off(tmp_path, off):
         TOML.encode(),
         TOML.encode("utf-8-sig"),
         TOML.encode("utf-16"),
+        TOML.encode("utf-16-be"),
         TOML.replace("\n", "\r\n").encode(),
         TOML.replace("annotation", " Annotation ").replace("max_size", "Max-Size").encode(),
         b"[project]\nname = 'mine'\n[tool.graphlog]\n" + TOML.encode(),

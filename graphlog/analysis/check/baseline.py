@@ -7,13 +7,12 @@ so it survives edits elsewhere in the file, another checkout and another model s
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from graphlog.analysis.check.findings import Finding
 from graphlog.runtime.errors import GraphlogError
+from graphlog.runtime.output import BASELINE, replacing
 from graphlog.settings import read_text
 
 VERSION = 1
@@ -85,13 +84,7 @@ def write(path: str, findings: Iterable[Finding]) -> int:
     known = [
         {field: value for field, value in zip(_FIELDS, key, strict=True) if value} for key in keys
     ]
-    scratch = Path(f"{path}.{os.getpid()}.tmp")
-    try:
-        scratch.write_text(
-            json.dumps({"graphlog_baseline": VERSION, "known": known}, indent=2) + "\n"
-        )
-        scratch.replace(path)
-    except OSError as error:
-        scratch.unlink(missing_ok=True)
-        raise GraphlogError(f"cannot write the baseline {path}: {error.strerror}") from None
+    text = json.dumps({"graphlog_baseline": VERSION, "known": known}, indent=2)
+    with replacing(path, BASELINE) as temporary:
+        temporary.write_text(text + "\n")
     return len(keys)

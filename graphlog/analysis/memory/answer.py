@@ -12,7 +12,6 @@ from graphlog.analysis import wording
 from graphlog.analysis.breakdown import Breakdown, Grouping, Measure
 from graphlog.analysis.check.coverage import Coverage
 from graphlog.analysis.memory.listings import Listing, listings_of
-from graphlog.analysis.memory.sizes import size
 from graphlog.analysis.memory.step import GraphMemory, largest_step, total_saved
 from graphlog.analysis.memory.tensors import Tensor, tensors_of
 from graphlog.format.events import Event
@@ -20,6 +19,7 @@ from graphlog.logs.compiles import find_compile, whole_compiles
 from graphlog.logs.model import Compile, Graph, Process
 from graphlog.logs.reader import Log
 from graphlog.runtime.errors import ExitStatus, GraphlogError
+from graphlog.runtime.sizes import size
 
 BYTES = Measure(("saved", "recomputed"), added=("saved",))
 _FRESH = "record again with GRAPHLOG_FRESH=1 or `graphlog run --fresh`"

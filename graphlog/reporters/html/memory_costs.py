@@ -5,9 +5,10 @@ from __future__ import annotations
 from graphlog.analysis import wording
 from graphlog.analysis.breakdown import Grouping
 from graphlog.analysis.memory.answer import BYTES, Memory
-from graphlog.analysis.memory.sizes import COPIES, exact_size, size, tensor_type
+from graphlog.analysis.memory.sizes import COPIES, exact_size, tensor_type
 from graphlog.analysis.memory.tensors import Tensor
 from graphlog.reporters.html.costs import Costs, Leaf
+from graphlog.runtime.sizes import size
 
 
 def memory_costs(memory: Memory) -> Costs:

@@ -11,7 +11,7 @@ from string import Template
 from graphlog.logs.reader import Log
 from graphlog.reporters.html.content import gather
 from graphlog.reporters.html.packing import Blobs
-from graphlog.reporters.output import replacing
+from graphlog.runtime.output import REPORT, replacing
 
 MAX_NODES = 250_000
 _STYLES = ("theme", "frame", "overview", "costs", "graph", "details")
@@ -55,7 +55,7 @@ def write(
     trace: str | None = None,
 ) -> int:
     """Returns the file's size in bytes."""
-    with replacing(output, log) as temporary:
+    with replacing(output, REPORT, log.files) as temporary:
         blobs = Blobs()
         blobs.add(gather(log, blobs, rank, max_nodes, trace))  # the overview is the last one
         styles = "\n".join(_asset("styles", f"{name}.css") for name in _STYLES)

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from graphlog.analysis import wording
 from graphlog.analysis.breakdown import Grouping
 from graphlog.analysis.memory.answer import Memory
-from graphlog.analysis.memory.sizes import COPIES, exact_size, size, tensor_type
+from graphlog.analysis.memory.sizes import COPIES, exact_size, tensor_type
 from graphlog.analysis.memory.step import GraphMemory
 from graphlog.analysis.memory.tensors import Tensor
 from graphlog.format.attributions import module_family
 from graphlog.reporters.text import breakdown
 from graphlog.reporters.text.breakdown import DEFAULT_LIMIT
 from graphlog.reporters.text.table import table
+from graphlog.runtime.sizes import size
 from graphlog.runtime.stderr import printable
 
 _MAX_CODE = 72

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 
 from graphlog.analysis.breakdown import Breakdown, Grouping, Item, Measure
 from graphlog.analysis.breakdown_tree import tree
-from graphlog.analysis.memory.sizes import size
 from graphlog.reporters.text.breakdown import duration, render
 from graphlog.runtime.errors import GraphlogError
+from graphlog.runtime.sizes import size
 
 BYTES = Measure(("saved", "recomputed"), ("saved",))
 TIME = Measure(("forward", "backward", "shared"), ("forward", "backward"), noise=0.2)

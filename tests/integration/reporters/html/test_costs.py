@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from graphlog.analysis.memory.sizes import size
 from graphlog.reporters.text.breakdown import duration
+from graphlog.runtime.sizes import size
 from support import cli, named
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -123,5 +123,5 @@ def test_a_bad_trace_is_refused_and_a_good_one_is_never_overwritten(
         done = cli("report", logs, "--trace", bad, "-o", page)
         assert (done.returncode, bad.name in done.stderr, page.exists()) == (2, True, False)
     before = trace.read_bytes()
-    assert "is the trace itself" in cli("report", logs, "--trace", trace, "-o", trace).stderr
+    assert "is left as it is" in cli("report", logs, "--trace", trace, "-o", trace).stderr
     assert trace.read_bytes() == before

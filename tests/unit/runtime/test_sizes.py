@@ -1,7 +1,7 @@
 import pytest
 
-from graphlog.analysis.memory.sizes import parse_size
 from graphlog.runtime.errors import GraphlogError
+from graphlog.runtime.sizes import parse_size
 
 
 @pytest.mark.parametrize(
