@@ -55,6 +55,9 @@ $(VENV)/.runs: pyproject.toml
 $(VENV)/.tests: $(VENV)/.runs
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
 	$(BIN)/python -m pip install --quiet --no-deps --ignore-requires-python torchtitan==0.4.0
+	@# Only tests/pretend_cuda imports Triton. In site-packages, every compile on the CPU would too.
+	test -d $(VENV)/triton || test "$$(uname)" != Linux || case $(TORCH) in 2.13.*) \
+	  $(BIN)/python -m pip install --quiet --no-deps --no-compile --target $(VENV)/triton 'triton==3.7.*';; esac
 	touch $@
 
 .venv-lowest/.tests: pyproject.toml
