@@ -341,7 +341,7 @@ KINDS = {
         Kind("state.leaked", "annotation", "A trace sees tracing state that it did not set",
              ("graph", "what"), ("left_by", "thread", "leaked", "node")),
         Kind("tensors.listed", "annotation",
-             "The partitioner, `make_fx` or a watched pass is done with a graph that " "has a "
+             "The partitioner, `make_fx` or a watched pass is done with a graph that has a "
              "backward",
              ("graph", "purpose", "tensor_list"), ("pass", "symbol_values")),
         Kind("tensor.saved_for_backward", "annotation",
