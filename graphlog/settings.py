@@ -174,6 +174,12 @@ def load(arguments: Mapping[str, object], environ: Mapping[str, str]) -> tuple[S
             values[name] = _PARSERS[name](raw)
         except ValueError as error:
             problems.append(f"{where} is ignored: {error}, got {raw!r:.80}")
+    # graphlog advises both as remedies. If they recorded nothing, the next command would answer
+    # from the run before.
+    if values.get("repair") or values.get("fresh"):
+        asked = next((raw for name, _, raw in reversed(given) if name == "artifacts"), "")
+        if values.get("artifacts") == ("help",) or not str(asked).strip():
+            values["artifacts"] = (*values.get("artifacts", ()), "1")
     if span_exporter is not None:
         values |= {
             "span_exporter": span_exporter,

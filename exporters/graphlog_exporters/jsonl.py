@@ -17,8 +17,7 @@ import msgspec
 from graphlog import RunInfo
 from graphlog.format.events import ENVELOPE, Event
 from graphlog.format.sanitize import sanitize
-from graphlog.runtime import signals
-from graphlog.runtime.run_folder import point_latest_at_new_run
+from graphlog.runtime import run_folder, signals
 from graphlog.runtime.stderr import warn
 
 _encoder = msgspec.json.Encoder()
@@ -44,10 +43,10 @@ class JsonLinesExporter:
         self._size = 0
         self._stopped = False
         self._first_event: Event = {}
-        os.makedirs(info.folder, exist_ok=True)
+        run_folder.create(info.folder)
         self._file, self._path = _create(info)
         self._identity = os.fstat(self._file)
-        point_latest_at_new_run(info.folder)
+        run_folder.point_latest_at_new_run(info.folder)
         self.destination = self._path
         with signals.suppress(OSError):
             self.destination = self._path.removeprefix(os.getcwd() + os.sep)

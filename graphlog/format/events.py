@@ -114,7 +114,7 @@ class Event(_Pass, total=False):
 
     # The recording
     versions: Annotated[dict[str, str], "Versions of graphlog, torch and Python"]
-    command: Annotated[list[str], "The command line, with secrets masked"]
+    command: Annotated[list[str], "The program and the names of its options, with `***` for values"]
     settings: Annotated[dict[str, Any], "The settings in force"]
     host: Annotated[str, "Host name"]
     world_size: Annotated[int, "Number of ranks, where the launcher says"]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import platform
 import sys
 from collections.abc import Iterable
 
+from graphlog.format.command_line import without_values
 from graphlog.format.events import Event
-from graphlog.format.masking import masked_command
-from graphlog.format.sanitize import sanitize
+from graphlog.format.sanitize import MAX_ITEMS, sanitize, sanitize_text
 from graphlog.recording.exporter import RunInfo
 from graphlog.recording.parent_span import Parent
 from graphlog.runtime import launchers
@@ -20,10 +19,13 @@ def run_started(info: RunInfo, artifacts: Iterable[str], parent: Parent | None) 
     versions = {"graphlog": __version__, "python": platform.python_version()}
     if torch_version := getattr(sys.modules.get("torch"), "__version__", None):
         versions["torch"] = str(torch_version)
+    command = list(sys.orig_argv)
+    if command[1:3] == ["-m", "graphlog.cli.bootstrap"]:  # the user's own program follows
+        del command[1:3]
     event: Event = {
         "event": "run.started",
         "versions": versions,
-        "command": sanitize(masked_command(sys.orig_argv, os.environ)),
+        "command": [sanitize_text(word) for word in without_values(command)[:MAX_ITEMS]],
         "settings": sanitize(info.settings.for_the_log() | {"artifacts": sorted(artifacts)}),
         "host": info.host,
     }

@@ -1,4 +1,4 @@
-"""The link `latest` in a folder of runs, and the profiler traces in a run's folder."""
+"""A folder of runs with its link `latest`, and the profiler traces in a run's folder."""
 
 from __future__ import annotations
 
@@ -11,6 +11,18 @@ from graphlog.runtime import signals
 TRACES_VARIABLE = "_GRAPHLOG_TRACES"
 # In those traces, followed by the path of a module.
 MODULE_MARK = "graphlog: compiled code is called in "
+
+
+def create(folder: str) -> None:
+    """Creates a run's folder. Git is told to ignore the folder of runs, but only if that is new,
+    because an existing one may hold the user's own files.
+    """
+    runs = os.path.dirname(folder)
+    with signals.suppress(OSError):
+        os.makedirs(runs)
+        with open(os.path.join(runs, ".gitignore"), "x", encoding="ascii") as file:
+            file.write("# Created by graphlog.\n*\n")
+    os.makedirs(folder, exist_ok=True)
 
 
 def point_latest_at_new_run(folder: str) -> None:

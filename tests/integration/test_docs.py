@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from support import FORWARD, ROOT, python, read_log
+from support import ROOT, python, read_log
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RECORDED_WITH = "2.13."
@@ -39,7 +39,7 @@ def commands(page):
         for example in re.split(r"(?m)^\$ (?!echo \$\?)", block)[1:]:
             command, _, rest = example.partition("\n")
             shown, _, status = rest.partition("$ echo $?\n")
-            yield command, shown.replace("Model.forward", FORWARD), int(status or 0)
+            yield command, shown, int(status or 0)
 
 
 def matches(shown, output):
@@ -64,7 +64,7 @@ def folder(recording):
     latest = recording / "graphlog-runs/latest"
     first = latest.resolve()
     yield recording
-    for run in set(first.parent.iterdir()) - {first, latest}:
+    for run in set(first.parent.iterdir()) - {first, latest, first.parent / ".gitignore"}:
         shutil.rmtree(run)
     latest.unlink()
     latest.symlink_to(first.name)

@@ -82,6 +82,13 @@ def test_a_fork_while_another_thread_writes_does_not_hang(tmp_path):
     assert len({e["pid"] for e in named(read_log(tmp_path), "child")}) == 10
 
 
+def test_git_ignores_a_new_folder_of_runs_and_an_existing_folder_is_left_alone(tmp_path):
+    script(tmp_path, BUSY, GRAPHLOG="mine", GRAPHLOG_DIR="out/runs")
+    script(tmp_path, BUSY, GRAPHLOG="mine", GRAPHLOG_DIR=".")
+    (ignore,) = tmp_path.rglob(".gitignore")
+    assert (ignore.parent.name, ignore.read_text().splitlines()[-1]) == ("runs", "*")
+
+
 def test_a_process_with_nothing_to_say_leaves_nothing(tmp_path):
     assert "0 events" in script(tmp_path, LOGGER, GRAPHLOG="mine").stderr
     assert not (tmp_path / "graphlog-runs").exists()
@@ -122,6 +129,6 @@ def test_a_later_run_without_events_is_the_latest(tmp_path, artifact):
     earlier = os.readlink(runs / "latest")
     script(tmp_path, LOGGER, GRAPHLOG=artifact)
     assert os.readlink(runs / "latest") != earlier
-    assert sorted(os.listdir(runs)) == [earlier, "latest"]
+    assert sorted(os.listdir(runs)) == [".gitignore", earlier, "latest"]
     done = cli("check", runs)
     assert (done.returncode, earlier in done.stdout + done.stderr) == (3, True)

@@ -34,7 +34,23 @@ def test_arguments_beat_variables_which_beat_the_file(tmp_path):
 @pytest.mark.parametrize("off", ["", "0", " off "])
 def test_the_variable_can_turn_the_file_off(tmp_path, off):
     (file := tmp_path / "g.toml").write_text(TOML)
-    assert load({}, {"GRAPHLOG_CONFIG": str(file), "GRAPHLOG": off})[0].artifacts == ()
+    assert load({"repair": 0}, {"GRAPHLOG_CONFIG": str(file), "GRAPHLOG": off})[0].artifacts == ()
+
+
+@pytest.mark.parametrize("switch", ["GRAPHLOG_REPAIR", "GRAPHLOG_FRESH"])
+@pytest.mark.parametrize(
+    ("environ", "recorded"),
+    [
+        ({}, {"annotation"}),
+        ({"GRAPHLOG": ""}, {"annotation"}),
+        ({"GRAPHLOG": "help"}, {"annotation"}),
+        ({"GRAPHLOG": "torch:guards"}, {"torch:guards"}),
+        ({"GRAPHLOG": "0"}, set()),
+        ({"GRAPHLOG": "off"}, set()),
+    ],
+)
+def test_repair_and_fresh_record_unless_recording_is_turned_off(switch, environ, recorded):
+    assert registry.select(load({}, environ | {switch: "1"})[0].artifacts) == recorded
 
 
 @pytest.mark.parametrize(

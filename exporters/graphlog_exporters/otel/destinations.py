@@ -110,6 +110,6 @@ def _otlp_transport(protocol: str | None) -> Transport:
         from graphlog_exporters.otel.grpc_transport import GrpcTransport
     except ImportError:
         raise GraphlogError(
-            "the protocol grpc needs grpcio, which comes with graphlog's extra [grpc]"
+            "the protocol grpc needs `pip install grpcio`, or graphlog's extra [grpc]"
         ) from None
     return GrpcTransport(settings)

@@ -24,7 +24,6 @@ _RETRYABLE = (
     "UNAVAILABLE",
     "DATA_LOSS",
 )
-_HTTP_HINT = "Set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf, or name the gRPC port, usually 4317"
 
 
 class GrpcTransport(Transport):
@@ -53,7 +52,8 @@ class GrpcTransport(Transport):
     def _failure(self, error: grpc.Call) -> SendResult:
         code, details, delay = error.code().name, error.details() or "", _retry_delay(error)
         if "http1.x server" in details:
-            return SendResult(f"it does not speak gRPC. {_HTTP_HINT}")
+            hint = f"Set {self._settings.other_protocol}, or name the gRPC port, usually 4317"
+            return SendResult(f"it does not speak gRPC. {hint}")
         # Without RetryInfo, RESOURCE_EXHAUSTED means a limit that the same request would exceed
         # again.
         retry = code in _RETRYABLE or (code == "RESOURCE_EXHAUSTED" and delay is not None)

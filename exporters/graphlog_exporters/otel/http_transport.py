@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import email.utils
 import gzip
 import http.client
@@ -22,11 +21,8 @@ from graphlog_exporters.otel.transport import SendResult, Transport
 from graphlog_exporters.otel.variables import USER_AGENT, OtlpSettings
 
 _RETRYABLE = (429, 502, 503, 504)
-_MAX_RESPONSE_BYTES = 2**16
-_GRPC_HINT = (
-    "If this is a gRPC port, set OTEL_EXPORTER_OTLP_PROTOCOL=grpc or name the HTTP port, "
-    "usually 4318"
-)
+_MAX_RESPONSE_BYTES = 4 * 2**20  # after decompression, as the specification recommends
+_PLAIN_SUCCESS = re.compile(rb'(?:"?[A-Za-z0-9][\w .]{0,40}"?)?\s*')  # some backends answer "OK"
 
 
 class HttpTransport(Transport):
@@ -82,14 +78,18 @@ class HttpTransport(Transport):
         causes: list[BaseException] = [error]
         while deeper := causes[-1].__cause__ or causes[-1].__context__:
             causes.append(deeper)
+        hint = (
+            f"If this is a gRPC port, set {self._settings.other_protocol} or name the HTTP port, "
+            "usually 4318"
+        )
         # A gRPC server either answers in HTTP/2 or hangs up, depending on its library and on
         # timing.
         if any(type(cause) is http.client.BadStatusLine for cause in causes):
-            return SendResult(f"it does not speak HTTP/1.1. {_GRPC_HINT}")
+            return SendResult(f"it does not speak HTTP/1.1. {hint}")
         cause = next((cause for cause in reversed(causes) if isinstance(cause, OSError)), error)
         problem = without_secrets(cause.strerror or type(cause).__name__, self._settings)
         if isinstance(cause, ConnectionResetError | BrokenPipeError) and not self._has_responded:
-            problem = f"it closed the connection without answering. {_GRPC_HINT}"
+            problem = f"it closed the connection without answering. {hint}"
         return SendResult(
             problem, retry=not isinstance(error, requests.exceptions.SSLError), unreachable=True
         )
@@ -106,6 +106,8 @@ class HttpTransport(Transport):
         )
         if 300 <= status < 400:
             return SendResult(f"{problem}; redirects are not followed, so name the final address")
+        if len(body) > _MAX_RESPONSE_BYTES:
+            return SendResult(f"{problem} with a body over 4 MiB, which is not read")
         if not 200 <= status < 300:
             if "html" not in content_type and (
                 message := without_secrets(_error_message(body), self._settings)
@@ -115,26 +117,31 @@ class HttpTransport(Transport):
             return SendResult(problem, retry=status in _RETRYABLE, retry_after=retry_after)
         if "html" in content_type and body:
             return SendResult(f"{problem} with a web page, so it is not an OTLP endpoint")
-        return read_success(_export_response(body, content_type), self._settings)
+        try:
+            return read_success(_export_response(body, content_type), self._settings)
+        # Older versions of protobuf raise TypeError for JSON that is not an object.
+        except (DecodeError, json_format.ParseError, TypeError):
+            return SendResult(f"{problem} with a body that is not an OTLP response")
 
 
 def _body(response: requests.Response) -> bytes:
-    body = b""
-    for chunk in response.iter_content(_MAX_RESPONSE_BYTES):
-        if len(body := body + chunk) >= _MAX_RESPONSE_BYTES:
+    """Stops reading once the body is over the limit."""
+    body = bytearray()
+    for chunk in response.iter_content(2**16):
+        body += chunk
+        if len(body) > _MAX_RESPONSE_BYTES:
             break
-    return body
+    return bytes(body)
 
 
 def _export_response(body: bytes, content_type: str) -> ExportTraceServiceResponse:
     response = ExportTraceServiceResponse()
-    # Some backends answer just "OK". Older versions of protobuf raise TypeError for JSON that is
-    # not an object.
-    with contextlib.suppress(DecodeError, json_format.ParseError, TypeError):
-        if "json" in content_type:
-            json_format.Parse(body.decode(errors="replace"), response, ignore_unknown_fields=True)
-        else:
-            response.ParseFromString(body)
+    if _PLAIN_SUCCESS.fullmatch(body):
+        return response
+    if "json" in content_type or body.startswith(b"{"):
+        json_format.Parse(body.decode(errors="replace"), response, ignore_unknown_fields=True)
+    else:
+        response.ParseFromString(body)
     return response
 
 

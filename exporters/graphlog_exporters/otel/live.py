@@ -116,7 +116,7 @@ class OtelExporter:
             warn(
                 f"the trace goes to {self._default_destination}, and not through the "
                 "application's TracerProvider. "
-                "To send it to that provider's exporter, call graphlog.enable(..., "
+                "To send it to that provider's exporter, call graphlog.enable("
                 "span_exporter=exporter). "
                 "To keep this destination without the warning, set OTEL_TRACES_EXPORTER=otlp"
             )

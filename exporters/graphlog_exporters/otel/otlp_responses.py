@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped, unused-ignore]
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from graphlog.format.masking import MASK
+from graphlog.format.command_line import MASK
 from graphlog_exporters.otel.transport import SendResult
 from graphlog_exporters.otel.variables import OtlpSettings
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from graphlog.format.command_line import shareable
 from graphlog.format.events import KINDS, Event, verdict_of
 from graphlog.format.graph_purposes import is_pattern
 from graphlog.format.span_ids import MAX_EVENTS, trace_id_of
@@ -89,6 +90,8 @@ class SpanBuilder:
 
     def add(self, line: Event) -> None:
         name, time = line["event"], line["ts"]
+        if name == "run.started":
+            line = line | {"command": shareable(line["command"])}
         if not self._resource:
             self._read_process(line)
         span_id = line.get("span_id") or _derived_id(line["run"], line["rank"], line["pid"])

@@ -40,6 +40,7 @@ class OtlpSettings:
     client_certificate: str
     client_key: str
     dns_target: str  # the endpoint as it was given, if it has gRPC's form dns:///host:port
+    other_protocol: str  # the assignment that chooses the protocol that is not in use
 
     @property
     def url_without_secrets(self) -> str:
@@ -121,9 +122,16 @@ def resource_attributes() -> dict[str, object]:
 
 
 def otlp_settings(protocol: str | None = None) -> OtlpSettings:
-    protocol = protocol or _choice(_otlp_variable("PROTOCOL"), _PROTOCOLS, "http/protobuf")
+    """`protocol` is the one that a name in OTEL_TRACES_EXPORTER implies."""
+    if protocol:
+        other = f"OTEL_TRACES_EXPORTER=otlp_proto_{'http' if protocol == 'grpc' else 'grpc'}"
+    else:
+        protocol = _choice(name := _otlp_variable("PROTOCOL"), _PROTOCOLS, "http/protobuf")
+        other = f"{name}={'http/protobuf' if protocol == 'grpc' else 'grpc'}"
     timeout = _number(_otlp_variable("TIMEOUT"), 0, 10**7, 10) or 10
     endpoint = _value(_otlp_variable("ENDPOINT"))
+    if _DNS_PREFIX.match(endpoint) and protocol != "grpc":
+        raise GraphlogError(f"{_otlp_variable('ENDPOINT')} starts with dns://, which needs {other}")
     return OtlpSettings(
         protocol=protocol,
         url=_url(protocol),
@@ -136,6 +144,7 @@ def otlp_settings(protocol: str | None = None) -> OtlpSettings:
         client_certificate=_file(_otlp_variable("CLIENT_CERTIFICATE")),
         client_key=_file(_otlp_variable("CLIENT_KEY")),
         dns_target=endpoint if _DNS_PREFIX.match(endpoint) else "",
+        other_protocol=other,
     )
 
 
@@ -153,10 +162,6 @@ def _url(protocol: str) -> str:
     name = _otlp_variable("ENDPOINT")
     url = _value(name) or f"http://localhost:{4317 if protocol == 'grpc' else 4318}"
     if dns_prefix := _DNS_PREFIX.match(url):
-        if protocol != "grpc":
-            raise GraphlogError(
-                f"{name} starts with dns://, which needs OTEL_EXPORTER_OTLP_PROTOCOL=grpc"
-            )
         url = url[dns_prefix.end() :]
     if protocol == "grpc" and "://" not in url:
         url = (

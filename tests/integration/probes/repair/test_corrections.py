@@ -118,7 +118,7 @@ def test_the_disk_caches_keep_the_two_kinds_apart(tmp_path):
     assert done.stdout.splitlines() == ["0 0", "0 0", "1 2", "1 2"], done.stderr
 
 
-@pytest.mark.parametrize("env", [{}, {"GRAPHLOG": "1", "GRAPHLOG_RANKS": "0", "RANK": "1"}])
+@pytest.mark.parametrize("env", [{"GRAPHLOG": "0"}, {"GRAPHLOG_RANKS": "0", "RANK": "1"}])
 def test_the_variable_repairs_even_where_nothing_is_recorded(tmp_path, env):
     code = "import regions; print(regions.Compiled([regions.assign]).mislabelled)"
     done = python(tmp_path, "-c", code, GRAPHLOG_REPAIR=1, PYTHONPATH=ROOT / "tests", **env)
