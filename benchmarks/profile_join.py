@@ -26,8 +26,7 @@ from pathlib import Path
 
 from graphlog.analysis.profile.executions import operator_name
 from graphlog.analysis.profile.result import profile
-from graphlog.logs.compiles import whole_compiles
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Files, Run
 
 OWNED, SECONDS, MEGABYTES, TRACE_MEGABYTES = 0.98, 10, 1000, 200  # the targets
 
@@ -61,7 +60,7 @@ def pytorchs_modules(log):
     kernel name.
     """
     by_node, by_kernel = {}, defaultdict(Counter)
-    for compile in whole_compiles(log):
+    for compile in log.compiles():
         for node in compile.nodes():
             by_node[node.graph.id, node.name] = module = node.final.get("module", "")
             for event in node.changes:
@@ -87,7 +86,7 @@ def overlap(true, guessed):
 
 
 def score(folder):
-    log, joins = Log.find([folder / "log"]), []
+    log, joins = Run.read(Files.find([folder / "log"])), []
     leaves = profile(folder / "trace.json", log, each=joins.append).leaves
     inside = sum(leaf.time for leaf in leaves if leaf.instead != "outside")
     owned = inside - sum(leaf.time for leaf in leaves if leaf.instead == "unattributed")

@@ -13,12 +13,15 @@ from graphlog.version import __version__
 if TYPE_CHECKING:
     from graphlog.api import capture, disable, enable, repair, repairing
     from graphlog.loggers import get_artifact_logger, register_artifact
-    from graphlog.recorded_run import read
+    from graphlog.recorded_run import RecordedRun, read
     from graphlog.recording.exporter import Exporter, RunInfo
+    from graphlog.runtime.errors import GraphlogError
     from graphlog.user_passes import watch_pass
 
 __all__ = [
     "Exporter",
+    "GraphlogError",
+    "RecordedRun",
     "RunInfo",
     "__version__",
     "capture",
@@ -36,9 +39,13 @@ __all__ = [
 _HOMES = {
     "Exporter": "recording.exporter",
     "RunInfo": "recording.exporter",
+    "GraphlogError": "runtime.errors",
+    "RecordedRun": "recorded_run",
+    "read": "recorded_run",
     "get_artifact_logger": "loggers",
+    "register_artifact": "loggers",
+    "watch_pass": "user_passes",
 }
-_HOMES |= {"read": "recorded_run", "register_artifact": "loggers", "watch_pass": "user_passes"}
 
 
 def __getattr__(name: str) -> object:

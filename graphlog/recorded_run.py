@@ -11,15 +11,15 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from graphlog.analysis.coverage import Coverage
 from graphlog.format.events import Event
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Files, Run
 from graphlog.runtime.errors import GraphlogError
 from graphlog.runtime.stderr import printable
 
 if TYPE_CHECKING:
     import duckdb
 
-    from graphlog.analysis.check.coverage import Coverage, Gap
     from graphlog.analysis.check.findings import Finding
     from graphlog.analysis.nodes import NodeRow
 
@@ -29,52 +29,41 @@ _Path = str | os.PathLike[str]
 class RecordedRun:
     """A run that `read` opened or that `capture` records.
 
-    Lines that cannot be read are skipped with a warning.
+    Every question warns of the gaps in its answer.
     """
 
-    def __init__(self, saved: Log | None = None) -> None:
+    def __init__(self, saved: Run | None = None) -> None:
         self._saved = saved
         self._database: duckdb.DuckDBPyConnection | None = None
 
     @cached_property
     def events(self) -> list[Event]:
         """The lines of the log as dicts. For a capture, the list grows while the block runs."""
-        events = list(self._saved.whole_events()) if self._saved else []
-        self._warn(stacklevel=4)
-        return events
+        return list(self._saved.events()) if self._saved else []
 
     def findings(self) -> list[Finding]:
-        """What `graphlog check --json` would report. It warns if the run was not seen whole."""
-        found, coverage = self._checked()
-        self._warn(gaps=coverage.gaps())
-        return found
+        """What `graphlog check --json` would report."""
+        from graphlog.analysis.check.checker import Check
+
+        run = self._run()
+        _warn(Coverage(run).gaps_or_no_graph())
+        return list(Check().findings(run))
 
     @property
     def caveats(self) -> list[str]:
-        """A sentence for each limit on `findings()`, such as a part of the run that was
-        not seen.
-        """
-        coverage = self._checked()[1]
-        nothing = [] if coverage.unseen_parts() else coverage.gaps()
-        return [*coverage.caveats(), *(f"nothing to check: {gap}" for gap in nothing)]
-
-    def _checked(self) -> tuple[list[Finding], Coverage]:
+        """A sentence for each gap in `findings()`, and for each note on them."""
         from graphlog.analysis.check.checker import Check
-        from graphlog.analysis.check.coverage import Coverage
 
-        check, log = Check(), self._log()
-        check.coverage = Coverage() if self._saved else Coverage.of_a_capture()
-        found = list(check.findings(log.events()))
-        check.coverage.add_files(log)
-        return found, check.coverage
+        check, coverage = Check(), Coverage(self._run())
+        list(check.findings(coverage.run))
+        no_graph = [] if coverage.gaps() else coverage.gaps_or_no_graph()
+        return [*check.caveats(coverage), *(f"nothing to check: {gap}" for gap in no_graph)]
 
     def nodes(self) -> list[NodeRow]:
         """One dict for each node: what it ends up with, its true owner, and its finding."""
         from graphlog.analysis.nodes import node_rows
 
-        rows = list(node_rows(self._log()))
-        self._warn()
-        return rows
+        return list(node_rows(self._run_with_warnings()))
 
     def why(
         self, query: str, *, graph: str | None = None, rank: int | None = None, limit: int = 20
@@ -83,10 +72,7 @@ class RecordedRun:
         from graphlog.analysis.why import explain
         from graphlog.reporters.text.why import render
 
-        try:
-            return render(explain(query, self._log(), graph, rank, max(limit, 1)))
-        finally:  # a node that is not found may be on a line that was skipped
-            self._warn()
+        return render(explain(query, self._run_with_warnings(rank), graph, max(limit, 1)))
 
     def why_data(
         self, query: str, *, graph: str | None = None, rank: int | None = None, limit: int = 20
@@ -94,10 +80,7 @@ class RecordedRun:
         """What `graphlog why --json` would print, as a dict."""
         from graphlog.analysis.why import explain
 
-        try:
-            return explain(query, self._log(), graph, rank, max(limit, 1)).data()
-        finally:
-            self._warn()
+        return explain(query, self._run_with_warnings(rank), graph, max(limit, 1)).data()
 
     def memory(
         self,
@@ -111,12 +94,8 @@ class RecordedRun:
         from graphlog.analysis.breakdown import Grouping
         from graphlog.analysis.memory.answer import memory_of
 
-        try:
-            memory = memory_of(self._log(), rank, graph, is_capture=not self._saved)
-        finally:
-            self._warn()
-        for gap in memory.gaps:
-            warnings.warn(printable(f"graphlog: not exact: {gap}"), stacklevel=2)
+        memory = memory_of(self._run().only(rank), graph)
+        _warn(memory.gaps)
         return memory.data(Grouping(by, depth))
 
     def profile(
@@ -131,11 +110,8 @@ class RecordedRun:
         from graphlog.logs.profiler_trace import exported
 
         grouping = Grouping(by, depth)
-        try:
-            with exported(trace) as path:
-                result = profile(path, self._log(), rank)
-        finally:
-            self._warn()
+        with exported(trace) as path:
+            result = profile(path, self._run_with_warnings(), rank)
         for note in result.notes:
             warnings.warn(printable(f"graphlog: {note}"), stacklevel=2)
         return result.data(grouping)
@@ -148,28 +124,27 @@ class RecordedRun:
         from graphlog.analysis.sql import database
 
         database.require_one_select(sql)
+        run = self._run_with_warnings()
         if self._database is None or not self._saved:  # a capture may have grown
-            self._database = database.lasting_database(self._log())
-        self._warn()
+            self._database = database.lasting_database(run)
         return database.relation(self._database, sql)
 
-    def _log(self) -> Log:
+    def _run(self) -> Run:
         if not self._saved:  # the block may still be running, and may have changed a graph
             from graphlog import session
 
             session.read_graphs_again()
-        return self._saved or Log.of_events(self.events)
+        return self._saved or Run.of_events(self.events)
 
-    def _warn(self, stacklevel: int = 3, gaps: Iterable[Gap] = ()) -> None:
-        problems = [
-            *(self._saved.problems() if self._saved else ()),
-            *(f"not seen: {gap}" for gap in gaps),
-        ]
-        if problems:
-            warnings.warn(
-                "\n".join(printable(f"graphlog: {problem}") for problem in problems),
-                stacklevel=stacklevel,
-            )
+    def _run_with_warnings(self, rank: int | None = None) -> Run:
+        run = self._run().only(rank)
+        _warn(Coverage(run).gaps(), stacklevel=4)
+        return run
+
+
+def _warn(gaps: Iterable[object], stacklevel: int = 3) -> None:
+    if lines := [printable(f"graphlog: incomplete: {gap}") for gap in gaps]:
+        warnings.warn("\n".join(lines), stacklevel=stacklevel)
 
 
 def read(*logs: _Path | Iterable[_Path]) -> RecordedRun:
@@ -182,9 +157,9 @@ def read(*logs: _Path | Iterable[_Path]) -> RecordedRun:
     ]
     if logs and not paths:
         raise GraphlogError("the list of logs is empty")
-    files = Log.find([os.path.expanduser(path) for path in paths]).files
-    if stream := next((file for file in files if not file.is_file()), None):
-        raise GraphlogError(f"cannot read {stream}: it is not a regular file")
-    log = Log([file.resolve() for file in files])  # the working folder and `latest` can change
-    next(log.events(), None)  # what is not a log fails here, and not at the first question
-    return RecordedRun(log)
+    files = Files.find([os.path.expanduser(path) for path in paths])
+    # The working folder and `latest` can change before a cache hit is looked up.
+    run = Run.read(Files([file.resolve() for file in files.paths]))
+    if run.problems:
+        warnings.warn("\n".join(printable(f"graphlog: {p}") for p in run.problems), stacklevel=2)
+    return RecordedRun(run)

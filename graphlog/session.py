@@ -6,7 +6,8 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from graphlog import registry
@@ -31,6 +32,7 @@ class _Session:
     environment_was_read: bool = False
     torch_is_ready: bool = False
     repairing_blocks: int = 0  # the `with repairing():` blocks that are open
+    fresh_blocks: int = 0
 
 
 _session = _Session()
@@ -199,6 +201,20 @@ def request_repair(change: int) -> None:
         sync_probes()
 
 
+@contextmanager
+def bypassing_caches() -> Iterator[None]:
+    """As GRAPHLOG_FRESH=1, for the length of a block."""
+    with _session.lock:
+        _session.fresh_blocks += 1
+        sync_probes()
+    try:
+        yield
+    finally:
+        with _session.lock:
+            _session.fresh_blocks -= 1
+            sync_probes()
+
+
 def is_repairing() -> bool:
     return _session.settings.repair or _session.repairing_blocks > 0
 
@@ -211,7 +227,8 @@ def torch_is_ready() -> None:
 
 def sync_probes() -> None:
     """Attaches the probes that are wanted now and detaches the rest."""
-    switches = {"repair": is_repairing(), "bypass caches": _session.settings.fresh}
+    is_fresh = _session.settings.fresh or _session.fresh_blocks > 0
+    switches = {"repair": is_repairing(), "bypass caches": is_fresh}
     wanted = {*dispatcher.enabled, *(word for word, is_on in switches.items() if is_on)}
     if not wanted:
         import_hook.cancel("torch", torch_is_ready)

@@ -7,14 +7,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
-from typing import Any, cast
+from typing import Any
 
 from graphlog.analysis import wording
-from graphlog.format.attributions import Located, is_generated_file, value_text
+from graphlog.format.attributions import value_text
 from graphlog.format.events import Place
-from graphlog.logs import lineage
-from graphlog.logs.model import Node
 from graphlog.runtime.errors import GraphlogError
 from graphlog.runtime.stderr import did_you_mean
 
@@ -23,120 +20,6 @@ TOP_LEVEL = "(top level)"  # the row of code that is in no submodule
 UNKNOWN_OWNER = "(unknown owner)"
 
 Values = Mapping[str, float]  # by column; a column that is left out is zero
-
-
-def owner_of(node: Node) -> Place | None:
-    """The forward code that really caused any node.
-
-    None for gradient accumulation, and where it cannot be shown.
-
-    If a pass made the node out of several, this is what their owners have in common.
-    """
-    return common_owner(traced_sources(node))
-
-
-def common_owner(traced: Iterable[Node]) -> Place | None:
-    """What the owners of some traced nodes have in common. None if one of the owners is unknown."""
-    owners = [
-        _owner_of_traced(node) for node in traced if node.traced.get("role") != "accumulation"
-    ]
-    if not owners or None in owners:
-        return None
-    return _in_common(cast(list[Place], owners)) or None
-
-
-def traced_sources(node: Node) -> list[Node]:
-    """The traced nodes whose work `node` does, through every pass and the partitioner.
-
-    A traced node gives itself.
-
-    Empty if the log does not show them all, as for a node that a pass added on its own account.
-    """
-    sources, seen, queue = [], {node}, [node]
-    for each in queue:
-        stands_for = _stands_for(each)
-        if stands_for is None:
-            sources.append(each)
-            continue
-        if not stands_for or None in stands_for:
-            return []
-        for other in filter(None, stands_for):
-            if other not in seen:
-                seen.add(other)
-                queue.append(other)
-    return sources
-
-
-def _stands_for(node: Node) -> list[Node | None] | None:
-    """The nodes to ask in place of this one, with None for one that the log lacks.
-
-    None if it answers for itself.
-    """
-    compile = node.graph.compile
-    if node.graph.is_pattern:
-        return []
-    if "role" in node.traced:
-        return None
-    # A regenerated view has the module of the op that happens to use it.
-    if replay := node.other("meta.copied"):
-        return [compile.from_node(replay)]
-    made = lineage.creation_by_pass(node) or next(
-        (e for e in node.changes if e["event"] == "meta.lost"), None
-    )
-    if made is None:
-        return None if node.was_traced else []
-    if "replaced_count" in made:
-        return []
-    if "replaced" in made:
-        return [compile.node(other.get("graph"), other.get("node")) for other in made["replaced"]]
-    if "from_node" in made:
-        return [compile.from_node(made)]
-    return None if node.was_traced else []
-
-
-def _owner_of_traced(node: Node) -> Place | None:
-    traced = node.traced
-    if "role" in traced:
-        return traced.get("owner")
-    if node.is_tagged_backward or (node.graph.compile_id or "").startswith("!"):
-        # Backward code, also under compiled autograd, that has only PyTorch's own attribution.
-        return None
-    return place_in(node.created or traced)
-
-
-def place_in(event: Located) -> Place | None:
-    """The labels, module and line that an event has.
-
-    A line of the code that FX generates is nobody's.
-    """
-    is_generated = is_generated_file(event.get("file", ""))
-    keys = [key for key in Place.__annotations__ if not (is_generated and key in ("file", "line"))]
-    return cast(Place, {key: event[key] for key in keys if key in event}) or None
-
-
-def _in_common(owners: list[Place]) -> Place:
-    first, common = owners[0], Place()
-    if all(owner == first for owner in owners):
-        return first
-    levels = zip(*(owner.get("module", "").split(".") for owner in owners), strict=False)
-    if module := ".".join(
-        names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)
-    ):
-        common["module"] = module
-    if kind := next((o.get("module_class") for o in owners if o.get("module", "") == module), None):
-        common["module_class"] = kind
-    if "line" in first and all(
-        (o.get("file"), o.get("line")) == (first["file"], first["line"]) for o in owners
-    ):
-        common["file"], common["line"] = first["file"], first["line"]
-    labels = first.get("custom", {}).items()
-    if shared := {
-        k: v
-        for k, v in labels
-        if all((k, v) in owner.get("custom", {}).items() for owner in owners)
-    }:
-        common["custom"] = shared
-    return common
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from graphlog.analysis import wording
 from graphlog.format.events import Event
 from graphlog.logs.model import Process
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 
 
 @dataclass
@@ -44,15 +44,11 @@ class CompiledModules:
         self.add(events)
 
     @classmethod
-    def of(cls, log: Log) -> CompiledModules:
-        return cls(log.events(containing='"compile.started"'))
+    def of(cls, run: Run) -> CompiledModules:
+        return cls(each.last("compile.started") for each in run.outlines() if each.context)
 
     def add(self, events: Iterable[Event]) -> None:
-        seen = (
-            event
-            for event in events
-            if event["event"] == "compile.started" and "compile_id" in event
-        )
+        seen = (event for event in events if "compile_id" in event)
         for event in seen:
             process, compile_id = Process.of(event), event["compile_id"]
             # Ids repeat after torch.compiler.reset().

@@ -10,19 +10,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from graphlog.analysis import wording
-from graphlog.analysis.check.coverage import Coverage
-from graphlog.analysis.check.process_log import hidden_by
 from graphlog.analysis.check.rules.passes import describe_aspects
+from graphlog.analysis.coverage import Coverage
 from graphlog.format.attributions import COMPUTING, Located, is_generated_file, sources_of
 from graphlog.format.events import Event, verdict_of
-from graphlog.logs.cache_entries import records_passes
-from graphlog.logs.compiles import stream_compiles
 from graphlog.logs.model import Compile, Graph, Node
-from graphlog.logs.read_event import ReadEvent
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 from graphlog.runtime.errors import GraphlogError
 
 # A watched pass may be one of its custom ones.
@@ -238,19 +234,22 @@ class Comparison:
         return {"differences": found, "unmatched_ranks": self.unmatched_ranks, **unseen}
 
 
-def compare(runs: Sequence[tuple[str, Log]], ranks: tuple[int, int] | None = None) -> Comparison:
+def compare(runs: Sequence[tuple[str, Run]], ranks: tuple[int, int] | None = None) -> Comparison:
     """`runs` has two named logs, or one whose ranks are compared with its lowest.
 
     `ranks` picks one for each side.
     """
-    (left_name, left_log), (right_name, right_log) = runs[0], runs[-1]
+    (left_name, left_run), (right_name, right_run) = runs[0], runs[-1]
     left_rank, right_rank = ranks or (None, None)
-    comparable, caveats = _find_comparable((left_log, left_rank), (right_log, right_rank))
-    left, right = Coverage(), Coverage()
-    lefts = rights = _read(left_name, left_log, left_rank, comparable, left)
+    left, right = (
+        _of_rank(left_name, left_run, left_rank),
+        _of_rank(right_name, right_run, right_rank),
+    )
+    comparable, caveats = _find_comparable(left, right)
+    lefts = rights = _read(left_name, left.run, comparable)
     coverages = [(left_name, left)]
     if ranks or len(runs) > 1:
-        rights = _read(right_name, right_log, right_rank, comparable, right)
+        rights = _read(right_name, right.run, comparable)
         coverages.append((right_name, right))
     # Two files of one run are a choice of ranks too.
     chose_ranks = bool(ranks) or (
@@ -265,45 +264,30 @@ def compare(runs: Sequence[tuple[str, Log]], ranks: tuple[int, int] | None = Non
         f"{name}: {text}" for name, coverage in coverages for text in coverage.caveats()
     )
     gaps = dict.fromkeys(
-        f"{name}: {gap}" for name, coverage in coverages for gap in coverage.unseen_parts()
+        f"{name}: {gap}" for name, coverage in coverages for gap in coverage.gaps()
     )
     return Comparison(grouped, unmatched, caveats, bool(comparable.hits), list(gaps))
 
 
-def _find_comparable(*logs: tuple[Log, int | None]) -> tuple[Comparable, list[str]]:
-    """Makes a quick first pass over each log.
+def _of_rank(name: str, run: Run, rank: int | None) -> Coverage:
+    if rank not in (None, *run.ranks):
+        raise GraphlogError(f"rank {rank} is not in {name}")
+    return Coverage(run.only(rank))
 
-    Also returns a sentence for each thing that cannot be compared.
-    """
-    hits, has_passes = set(), set()
-    for log, rank in logs:
-        recorded = any(map(records_passes, _named(log, "run.started")))
-        for hit in _named(log, "cache.hit"):
-            if rank in (None, hit["rank"]) and (cache := hidden_by(cast(ReadEvent, hit), recorded)):
-                hits.add((hit.get("compile_id"), cache))
-        has_passes.add(any(_named(log, "pass.ran")))
+
+def _find_comparable(*sides: Coverage) -> tuple[Comparable, list[str]]:
+    """Also returns a sentence for each thing that cannot be compared."""
+    hits = {(compile_id, cache) for side in sides for compile_id, cache, _ in side.unseen_hits}
+    has_passes = {any(each.events("pass.ran") for each in side.run.outlines()) for side in sides}
     caveats = ["not compared: passes, which only one side recorded"] if len(has_passes) > 1 else []
     return Comparable(frozenset(hits), has_passes == {True}), caveats
 
 
-def _named(log: Log, name: str) -> Iterator[Event]:
-    return (event for event in log.events(containing=f'"{name}"') if event["event"] == name)
-
-
-def _read(
-    name: str, log: Log, only_rank: int | None, comparable: Comparable, coverage: Coverage
-) -> dict[int, Side]:
-    sides: dict[int, Side] = {}
-    for compile in stream_compiles(
-        event for event in log.events() if only_rank in (None, event["rank"])
-    ):
-        rank = compile.process.rank
-        sides.setdefault(rank, Side(name, rank)).add(compile, comparable)
-        coverage.add(compile)
-    coverage.add_files(log)
-    if only_rank is not None and not sides:
-        raise GraphlogError(f"rank {only_rank} is not in {name}")
-    return dict(sorted(sides.items()))
+def _read(name: str, run: Run, comparable: Comparable) -> dict[int, Side]:
+    sides = {rank: Side(name, rank) for rank in run.ranks}
+    for compile in run.compiles():
+        sides[compile.process.rank].add(compile, comparable)
+    return sides
 
 
 def _pair_ranks(

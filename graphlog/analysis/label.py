@@ -8,15 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from graphlog.analysis import wording
-from graphlog.analysis.check.coverage import Coverage
 from graphlog.analysis.check.rules.passes import describe_pass
+from graphlog.analysis.coverage import Coverage
 from graphlog.analysis.stages import label_coverage
 from graphlog.format.attributions import COMPUTING, Located, sources_of, value_text
 from graphlog.format.events import Event, verdict_of
 from graphlog.format.labels import users_labels
-from graphlog.logs.compiles import whole_compiles
 from graphlog.logs.model import Compile, Node
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 from graphlog.runtime.errors import ExitStatus, GraphlogError
 from graphlog.runtime.stderr import did_you_mean
 
@@ -60,12 +59,12 @@ class History:
     It keeps counts by stage and by source line, not nodes.
     """
 
-    def __init__(self, key: str, value: str | None) -> None:
+    def __init__(self, key: str, value: str | None, run: Run) -> None:
         self.key, self.value = key, value
         self.stages: dict[tuple[str, str], StageCount] = {}  # by compile and stage
         self.steps: dict[Step, NodeCount] = {}
         self.known: dict[str, dict[str, None]] = {}  # the keys seen, each with some values
-        self.coverage = Coverage()
+        self.coverage = Coverage(run)
         self.has_passes = False
 
     def matches(self, text: str | None) -> bool:
@@ -78,7 +77,6 @@ class History:
         )
 
     def add(self, compile: Compile) -> None:
-        self.coverage.add(compile)
         self.has_passes |= compile.has_passes
         for stage in label_coverage(compile):
             row = self.stages.setdefault(
@@ -296,33 +294,30 @@ class History:
         return self.coverage.caveats() + ([] if self.has_passes else [hint])
 
 
-def _history(key: str, value: str | None, log: Log, rank: int | None) -> History:
-    history = History(key, value)
-    for compile in whole_compiles(log):
-        if rank in (None, compile.process.rank):
-            history.add(compile)
+def _history(key: str, value: str | None, run: Run) -> History:
+    history = History(key, value, run)
+    for compile in run.compiles():
+        history.add(compile)
     return history
 
 
-def history_of(query: str, log: Log, rank: int | None = None) -> History:
-    """`query` is KEY or KEY=VALUE. Adds up all ranks unless one is given.
+def history_of(query: str, run: Run) -> History:
+    """`query` is KEY or KEY=VALUE. It adds up all ranks.
 
     It raises if no node has the label.
     """
     key, equals, value = query.partition("=")
-    history = _history(key, value if equals else None, log, rank)
+    history = _history(key, value if equals else None, run)
     holding_equals = [
         known for known in history.known if "=" in known and f"{query}=".startswith(f"{known}=")
     ]
     if holding_equals and not history.steps:
         key = max(holding_equals, key=len)
-        history = _history(key, query[len(key) + 1 :] if query != key else None, log, rank)
-    if rank is not None and not history.coverage.ranks:
-        raise GraphlogError(f"rank {rank} is not in the log")
+        history = _history(key, query[len(key) + 1 :] if query != key else None, run)
     if history.steps or any(stage.values for stage in history.stages.values()):
         return history
     if not history.stages:
-        reason = history.coverage.why_nothing() or "no graph is in the log whole"
+        reason = history.coverage.why_no_graph() or "no graph is complete in the log"
         raise GraphlogError(f"nothing to show: {reason}", ExitStatus.NO_ANSWER)
     if values := history.known.get(history.key):
         raise GraphlogError(

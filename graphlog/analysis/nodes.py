@@ -9,9 +9,8 @@ from graphlog.analysis.check.checker import Check
 from graphlog.analysis.check.findings import Finding
 from graphlog.format.events import Labels, Place
 from graphlog.logs import lineage
-from graphlog.logs.compiles import whole_compiles
-from graphlog.logs.model import Compile, Node, Process
-from graphlog.logs.reader import Log
+from graphlog.logs.model import Node
+from graphlog.logs.run import Run
 
 
 class NodeRow(TypedDict):
@@ -29,6 +28,7 @@ class NodeRow(TypedDict):
     target: str | None
     seq_nr: int | None
     role: str | None
+    phase: str
     custom: Labels
     module: str | None
     module_class: str | None
@@ -43,45 +43,22 @@ class NodeRow(TypedDict):
     message: str | None
 
 
-def node_rows(log: Log) -> Iterator[NodeRow]:
+def node_rows(run: Run) -> Iterator[NodeRow]:
     """The nodes of every graph except Inductor's own patterns."""
-    findings = {
-        (f["rank"], f["pid"], f["graph"], f["node"]): f for f in Check().findings(log.events())
-    }
-    for compile in _compiles(log):
-        _, rank, pid = compile.process
-        blocks = {event.get("compiled_module") for event in compile.events("compile.started")}
-        block = blocks.pop() if len(blocks) == 1 else None  # compiles that share an id come as one
+    for compile in run.compiles():
+        findings = {(f["graph"], f["node"]): f for f in Check().of_compile(compile)}
         for node in compile.nodes():
             if not node.graph.is_pattern:
-                yield _row(node, block, findings.get((rank, pid, node.graph.id, node.name), {}))
+                yield _row(node, findings.get((node.graph.id, node.name), {}))
 
 
-def _compiles(log: Log) -> Iterator[Compile]:
-    """A graph from outside torch.compile can change at any later time, so a process's come as one,
-    at the end.
-    """
-    has_others = False
-    for compile in whole_compiles(log):
-        if compile.compile_id:
-            yield compile
-        else:
-            has_others |= bool(compile.graphs)
-    others: dict[Process, Compile] = {}
-    for event in log.events() if has_others else ():
-        if "compile_id" not in event:
-            process = Process.of(event)
-            (others.get(process) or others.setdefault(process, Compile(process))).add(event)
-    yield from others.values()
-
-
-def _row(node: Node, compiled_module: str | None, found: Finding) -> NodeRow:
+def _row(node: Node, found: Finding) -> NodeRow:
     graph, traced, final = node.graph, node.traced, node.final
     return {
         "rank": graph.compile.process.rank,
         "pid": graph.compile.process.pid,
         "compile_id": graph.compile_id,
-        "compiled_module": compiled_module,
+        "compiled_module": graph.compile.module,
         "graph": graph.id,
         "purpose": graph.purpose,
         "subgraph": graph.path,
@@ -90,6 +67,7 @@ def _row(node: Node, compiled_module: str | None, found: Finding) -> NodeRow:
         "target": final.get("target"),
         "seq_nr": final.get("seq_nr", traced.get("seq_nr")),
         "role": traced.get("role"),
+        "phase": node.phase,
         "custom": final.get("custom", {}),
         "module": final.get("module"),
         "module_class": final.get("module_class"),
@@ -98,7 +76,7 @@ def _row(node: Node, compiled_module: str | None, found: Finding) -> NodeRow:
         "dead": node.is_dead,
         "erased_by": final["pass"] if final["event"] in ("node.erased", "node.merged") else None,
         "kernels": lineage.kernels(node),
-        "owner": found.get("owner") or traced.get("owner"),
+        "owner": node.owner,
         "rule": found.get("rule"),
         "severity": found.get("severity"),
         "message": found.get("message"),

@@ -5,21 +5,23 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
+from graphlog.format.command_line import shareable
 from graphlog.format.graph_purposes import TORCH_INTERNAL, is_pattern
-from graphlog.logs.model import Compile
-from graphlog.logs.reader import Log
-from graphlog.logs.run import Run
+from graphlog.logs.run import Outline, Run
 
-_VERDICTS = {"meta.indexed": "indexed", "meta.copied": "copied"}
+_VERDICTS = {"meta.indexed": "indexed", "meta.copied": "copied", "meta.skipped": None}
+_ABOUT_A_COMPILE = {
+    *("compile.started", "compile.finished", "cache.hit", "cache.missed"),
+    *("graph.started", "graph.finished", "phase.started"),
+}
 
 
-def summarise(log: Log) -> dict[str, Any]:
+def summarise(run: Run) -> dict[str, Any]:
     """What `graphlog summary --json` prints."""
-    run = Run(log)
     groups: dict[str, dict[str, Any]] = {}
     counts: Counter[str] = Counter()
     for rank in run.ranks:
-        data = _of_rank(run, rank)
+        data = _of_rank(run.only(rank))
         counts.update(data["counts"])
         shape = [
             [c["compile_id"], c["function"], c["cache_hits"], bool(c["error"]), users_nodes(c)]
@@ -28,10 +30,13 @@ def summarise(log: Log) -> dict[str, Any]:
         groups.setdefault(repr([shape, sorted(data["verdicts"].items())]), {"ranks": [], **data})[
             "ranks"
         ].append(rank)
-    starts, ends = run.events("run.started"), run.events("run.finished")
+    starts = [log.started for log in run.processes if log.started]
+    ends = [log.finished for log in run.processes if log.finished]
     return {
         "runs": list(dict.fromkeys(event["run"] for event in starts)),
-        "command": next((event["command"] for event in starts if event.get("command")), []),
+        "command": next(
+            (shareable(event["command"]) for event in starts if event.get("command")), []
+        ),
         "versions": next((event["versions"] for event in starts if event.get("versions")), {}),
         "processes": len(starts),
         "finished": len(ends),
@@ -39,30 +44,36 @@ def summarise(log: Log) -> dict[str, Any]:
         "events": counts.total(),
         "counts": counts,
         "warnings": list(
-            dict.fromkeys(str(e.get("message")) for e in run.events("probe.failed", "log.capped"))
+            dict.fromkeys(str(e.get("message")) for log in run.processes for e in log.faults)
         ),
         "groups": sorted(groups.values(), key=lambda group: -len(group["ranks"])),
     }
 
 
-def _of_rank(run: Run, rank: int) -> dict[str, Any]:
-    counts, sources, verdicts = run.other_events[rank].copy(), Counter[str](), Counter[str]()
-    for (name, source, reason, purpose), count in run.decisions[rank].items():
-        counts[name] += count
-        if is_pattern(purpose):
-            continue
-        if name == "seq_nr.assigned":
-            sources[str(source)] += count
-        elif name != "node.created" and source != "replay_node":
-            verdicts[_VERDICTS.get(name) or str(reason)] += count
-    compiles = [_of_compile(compile) for compile in run.compiles[rank]]
+def _of_rank(run: Run) -> dict[str, Any]:
+    """What the rank itself logged, without the graphs that stand in for its cache hits."""
+    sources, verdicts = Counter[str](), Counter[str]()
+    compiles = []
+    for log in (log for process in run.processes for log in process.compiles):
+        context = []
+        for event in log.events():
+            name, source = event["event"], event.get("source")
+            if name in _ABOUT_A_COMPILE:
+                context.append(event)
+            elif is_pattern(event.get("purpose")):
+                continue
+            elif name == "seq_nr.assigned":
+                sources[str(source)] += 1
+            elif name in _VERDICTS and source != "replay_node":
+                verdicts[_VERDICTS[name] or event["reason"]] += 1
+        if context:
+            compiles.append(_of_compile(Outline(log.process_log, log.compile_id, context, [], [])))
+    counts = sum((process.counts for process in run.processes), Counter[str]())
     return {"compiles": compiles, "seq_nr_sources": sources, "verdicts": verdicts, "counts": counts}
 
 
-def _of_compile(compile: Compile) -> dict[str, Any]:
-    started, finished = (
-        (compile.events(name) or [{}])[-1] for name in ("compile.started", "compile.finished")
-    )
+def _of_compile(compile: Outline) -> dict[str, Any]:
+    started, finished = compile.last("compile.started"), compile.last("compile.finished")
     graphs, nodes = Counter[str](), Counter[str]()
     abandoned = _abandoned_graphs(compile)
     for event in [
@@ -88,7 +99,7 @@ def _of_compile(compile: Compile) -> dict[str, Any]:
     }
 
 
-def _abandoned_graphs(compile: Compile) -> set[str | None]:
+def _abandoned_graphs(compile: Outline) -> set[str | None]:
     """Dynamo's traces that reached no backend, because it started again, gave up or found nothing
     to compile.
     """

@@ -1,29 +1,28 @@
-"""What the commands share: finding and reading logs, progress, colour and JSON output."""
+"""What the commands share: their options, reading a run, and saying what was not seen of it."""
 
 from __future__ import annotations
 
 import argparse
+import gc
 import json
-import shutil
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
 
-from graphlog.analysis.check.coverage import describe_borrowing
-from graphlog.logs.reader import Log
+from graphlog.analysis.coverage import Coverage
+from graphlog.logs.run import Files, Run
 from graphlog.reporters.text.terminal import ProgressBar
 from graphlog.reporters.text.terminal import painter as painter
+from graphlog.runtime.errors import ExitStatus, GraphlogError
 from graphlog.runtime.stderr import say
 
 
-def add_logs(parser: argparse.ArgumentParser) -> None:
+def add_logs(parser: argparse.ArgumentParser, default_rank: str = "all") -> None:
     text = (
         "a run's folder, a folder of runs (the newest is taken), files, or - for stdin; default: "
         "GRAPHLOG_DIR"
     )
     parser.add_argument("logs", nargs="*", metavar="LOGS", help=text)
+    parser.add_argument("--rank", type=int, help=f"only this rank; default: {default_rank}")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +30,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def add_allow_partial(parser: argparse.ArgumentParser) -> None:
+    """A command that has this option exits with 3 when its answer has a gap."""
     text = (
         "exit with 0 instead of 3 when only a part of the run was seen, and nothing is wrong "
         "with that part"
@@ -42,39 +42,66 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))
 
 
-@contextmanager
-def opened(paths: Sequence[str], allow_earlier_run: bool = False) -> Iterator[Log]:
-    """Shows progress on a terminal while the log is read, and afterwards says what could not be
-    read.
+class Reading:
+    """Opens the runs that a command reads, and keeps what limits its answer."""
 
-    It also says which graphs came from other runs, unless the command has told the user by way of a
-    Coverage.
-    """
-    with ExitStack() as stack:
-        log = Log.find([_as_file(path, stack) for path in paths], allow_earlier_run)
-        if sys.stderr.isatty():
-            log.progress = ProgressBar(sum(file.stat().st_size for file in log.files))
+    def __init__(self, rank: int | None = None, allow_partial: bool = False) -> None:
+        self.runs: list[Run] = []
+        self._rank, self._allow_partial = rank, allow_partial
+        self._gaps: list[str] | None = None
+        self._are_printed = False
+
+    def open(self, paths: Sequence[str], *, all_ranks: bool = False) -> Run:
+        files = Files.find(paths, allow_earlier=self._allow_partial)
+        size = sum(file.stat().st_size for file in files.paths if file.is_file())
+        run = Run.read(files, ProgressBar(size) if sys.stderr.isatty() else None)
+        for problem in run.problems:
+            say(f"warning: {problem}")
+        self.runs.append(run if all_ranks else run.only(self._rank))
+        return self.runs[-1]
+
+    def answered(self, gaps: Iterable[object], *, printed: bool = False) -> None:
+        """For an answer that has gaps of its own, beside those of its runs: these are all."""
+        self._gaps, self._are_printed = list(map(str, gaps)), printed
+
+    def finish(self) -> list[str]:
+        """Prints the gaps that the command has not printed, and returns all."""
+        for run in self.runs:
+            run.progress.show("")
+        if self._are_printed:
+            return self._gaps or []
+        coverages = [Coverage(run) for run in self.runs]
+        for coverage in coverages:
+            for note in coverage.notes_on_caches():
+                say(note)
+        if self._gaps is None:
+            self._gaps = [str(gap) for coverage in coverages for gap in coverage.gaps()]
+        for gap in self._gaps:
+            say(f"incomplete: {gap}")
+        return self._gaps
+
+
+def reads_runs(
+    command: Callable[[argparse.Namespace, Reading], ExitStatus],
+) -> Callable[[argparse.Namespace], int]:
+    """Makes a command say what was not seen, and set its exit status by that."""
+
+    def run(args: argparse.Namespace) -> int:
+        allow_partial = getattr(args, "allow_partial", None)
+        reading = Reading(getattr(args, "rank", None), bool(allow_partial))
+        thresholds = gc.get_threshold()
+        # A graph's objects live and die together, so collecting often only walks them again.
+        gc.set_threshold(100_000)
         try:
-            yield log
+            status = command(args, reading)
+            sys.stdout.flush()
+            gaps = reading.finish()
+        except GraphlogError:
+            for each in reading.runs:
+                each.progress.show("")
+            raise
         finally:
-            log.progress.show("")
-            # Without any, the error names the problem.
-            for problem in log.problems() if log.has_events else ():
-                say(f"warning: {problem}")
-            for sentence in describe_borrowing(log.cache_hits.untold):
-                say(sentence)
+            gc.set_threshold(*thresholds)
+        return ExitStatus.NO_ANSWER if gaps and allow_partial is False and not status else status
 
-
-def _as_file(path: str, stack: ExitStack) -> str | Path:
-    """Copies a pipe to a file, because some commands read a log twice."""
-    if path != "-" and not Path(path).is_fifo():
-        return path
-    copy = Path(
-        stack.enter_context(tempfile.TemporaryDirectory()), "stdin" if path == "-" else "pipe"
-    )
-    with (
-        open(0 if path == "-" else path, "rb", closefd=path != "-") as source,
-        open(copy, "wb") as target,
-    ):
-        shutil.copyfileobj(source, target)
-    return copy
+    return run

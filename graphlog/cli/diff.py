@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import re
 import sys
-from contextlib import ExitStack
 
 from graphlog.analysis.diff import compare
 from graphlog.cli import common
@@ -27,7 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("logs", nargs="*", metavar="LOGS", help=text)
     parser.add_argument(
-        "--ranks", type=_two_ranks, metavar="A[,B]", help="rank A on the left and B on the right"
+        "--ranks",
+        "--rank",
+        type=_two_ranks,
+        metavar="A[,B]",
+        help="rank A on the left and B on the right",
     )
     parser.add_argument(
         "--limit", type=int, default=30, help="the most source lines to show (default 30)"
@@ -36,18 +39,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_json(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+@common.reads_runs
+def run(args: argparse.Namespace, reading: common.Reading) -> ExitStatus:
     if (count := len(args.logs)) > 2:
         raise GraphlogError(
             f"diff takes one or two runs, not {count}; name a run's folder instead of its files"
         )
-    with ExitStack() as stack:
-        named = [(path, [path]) for path in args.logs] or [("the run", [])]
-        runs = [
-            (name, stack.enter_context(common.opened(paths, args.allow_partial)))
-            for name, paths in named
-        ]
-        comparison = compare(runs, args.ranks)
+    named = [(path, [path]) for path in args.logs] or [("the run", [])]
+    comparison = compare([(name, reading.open(paths)) for name, paths in named], args.ranks)
+    reading.answered(comparison.gaps, printed=True)
     if args.json:
         common.print_json(comparison.data())
     else:
@@ -62,5 +62,4 @@ def run(args: argparse.Namespace) -> int:
     if comparison.gaps and not args.allow_partial:
         last_line = f"incomplete: not all of it was compared. {comparison.gaps[0]}"
         print(printable(last_line), file=sys.stderr if args.json else sys.stdout)
-        return ExitStatus.NO_ANSWER
     return ExitStatus.OK

@@ -20,15 +20,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
-    with common.opened(args.logs) as log:
-        if args.to == "otel":
-            from graphlog.cli.replay import replay
+@common.reads_runs
+def run(args: argparse.Namespace, reading: common.Reading) -> ExitStatus:
+    recorded = reading.open(args.logs)
+    if args.to == "otel":
+        from graphlog.cli.replay import replay
 
-            return replay(log, args.level)
-        from graphlog.reporters import parquet, perfetto
+        replay(recorded, args.level)
+        return ExitStatus.OK
+    from graphlog.reporters import parquet, perfetto
 
-        output = args.output or _DEFAULT_OUTPUT[args.to]
-        count = (parquet.write if args.to == "parquet" else perfetto.write)(log, output)
+    output = args.output or _DEFAULT_OUTPUT[args.to]
+    count = (parquet.write if args.to == "parquet" else perfetto.write)(recorded, output)
     say(f"wrote {count:,} events to {output}")
     return ExitStatus.OK

@@ -16,19 +16,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KEY[=VALUE]",
         help="a key given to annotate, and perhaps one of its values",
     )
-    common.add_logs(parser)
-    parser.add_argument("--rank", type=int, help="default: all ranks, added up")
+    common.add_logs(parser, "all ranks, added up")
     parser.add_argument(
         "--limit", type=int, default=20, help="the most places to list under a heading (default 20)"
     )
+    common.add_allow_partial(parser)
     common.add_json(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    with common.opened(args.logs) as log:
-        history = history_of(args.label, log, args.rank)
-        history.coverage.add_files(log)
-    history.coverage.expects_all_ranks = args.rank is None
+@common.reads_runs
+def run(args: argparse.Namespace, reading: common.Reading) -> ExitStatus:
+    history = history_of(args.label, reading.open(args.logs))
+    reading.answered(history.coverage.gaps(), printed=not args.json)
     if args.json:
         common.print_json(history.data())
     else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
 
 from graphlog.analysis.memory.answer import Memory, memory_of
 from graphlog.analysis.memory.sizes import exact_size
@@ -15,7 +14,7 @@ from graphlog.runtime.stderr import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    common.add_logs(parser)
+    common.add_logs(parser, "the rank that saves most")
     breakdown.add_options(parser, ("module", "class", "line", "op"))
     parser.add_argument(
         "--against", metavar="LOGS", help="an earlier run to compare with, as a folder or a file"
@@ -23,38 +22,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max", metavar="BYTES", help="exit 1 if more than this is saved, such as 500MB or 1.5GiB"
     )
-    parser.add_argument("--rank", type=int, help="default: the rank that saves most")
     parser.add_argument("--graph", help="count only this graph, given by its id or its compile id")
+    common.add_allow_partial(parser)
     common.add_json(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+@common.reads_runs
+def run(args: argparse.Namespace, reading: common.Reading) -> ExitStatus:
     grouping, most = breakdown.grouping(args), None if args.max is None else parse_size(args.max)
-    memory = _read(args.logs, args)
-    against = None if args.against is None else _read_other(args)
+    memory = memory_of(reading.open(args.logs), args.graph)
+    against = None if args.against is None else _read_other(args, reading)
     if args.json:
         common.print_json(memory.data(grouping, against))
     else:
         print(render(memory, grouping, against, args.limit), flush=True)
-    gaps = memory.gaps_with(against)
-    for gap in gaps:
-        say(f"not exact: {gap}")
+    reading.answered(memory.gaps_with(against))
     if most is not None and memory.total > most:
         say(
             f"{exact_size(memory.total)} is saved, which is more than the limit of "
             f"{exact_size(most)}"
         )
         return ExitStatus.FOUND
-    return ExitStatus.NO_ANSWER if gaps else ExitStatus.OK
+    return ExitStatus.OK
 
 
-def _read(paths: Sequence[str], args: argparse.Namespace) -> Memory:
-    with common.opened(paths) as log:
-        return memory_of(log, args.rank, args.graph)
-
-
-def _read_other(args: argparse.Namespace) -> Memory:
+def _read_other(args: argparse.Namespace, reading: common.Reading) -> Memory:
     try:
-        return _read([args.against], args)
+        return memory_of(reading.open([args.against]), args.graph)
     except GraphlogError as error:
         raise GraphlogError(f"--against {args.against}: {error}", error.status) from None

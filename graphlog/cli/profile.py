@@ -10,7 +10,7 @@ from graphlog.analysis.profile.join import Join
 from graphlog.analysis.profile.result import Profile, profile
 from graphlog.cli import breakdown, common
 from graphlog.logs.profiler_trace import find_traces
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 from graphlog.reporters import annotated_trace
 from graphlog.reporters.text.profile import render
 from graphlog.runtime.errors import ExitStatus, GraphlogError
@@ -26,26 +26,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     common.add_logs(parser)
     breakdown.add_options(parser)
-    parser.add_argument("--rank", type=int, help="only this rank's trace; default: all")
     parser.add_argument(
         "--against", nargs=2, metavar=("TRACE", "LOGS"), help="an earlier run to compare with"
     )
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="write the trace again with owners, for Perfetto"
     )
+    common.add_allow_partial(parser)
     common.add_json(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+@common.reads_runs
+def run(args: argparse.Namespace, reading: common.Reading) -> ExitStatus:
     grouping = breakdown.grouping(args)
-    with common.opened(args.logs) as log:
-        write = (
-            functools.partial(_write, Path(args.output), find_traces(args.trace), log)
-            if args.output
-            else None
-        )
-        result = profile(args.trace, log, args.rank, write)
-    before = _earlier(args, result) if args.against else None
+    recorded = reading.open(args.logs, all_ranks=True)
+    write = (
+        functools.partial(_write, Path(args.output), find_traces(args.trace), recorded)
+        if args.output
+        else None
+    )
+    result = profile(args.trace, recorded, args.rank, write)
+    before = _earlier(args, reading, result) if args.against else None
     if args.json:
         common.print_json(result.data(grouping, before))
     else:
@@ -57,11 +58,10 @@ def run(args: argparse.Namespace) -> int:
     return ExitStatus.OK
 
 
-def _earlier(args: argparse.Namespace, now: Profile) -> Profile:
+def _earlier(args: argparse.Namespace, reading: common.Reading, now: Profile) -> Profile:
     trace, logs = args.against
     try:
-        with common.opened([logs]) as log:
-            before = profile(trace, log, args.rank)
+        before = profile(trace, reading.open([logs], all_ranks=True), args.rank)
     except GraphlogError as error:
         raise GraphlogError(f"--against: {error}", error.status) from None
     if before.device != now.device:
@@ -72,7 +72,7 @@ def _earlier(args: argparse.Namespace, now: Profile) -> Profile:
     return before
 
 
-def _write(output: Path, traces: list[Path], log: Log, join: Join) -> None:
+def _write(output: Path, traces: list[Path], run: Run, join: Join) -> None:
     """With several traces, each file's name is the one asked for, with the trace's own name before
     its extension.
     """
@@ -80,6 +80,6 @@ def _write(output: Path, traces: list[Path], log: Log, join: Join) -> None:
         name, dot, extension = output.name.partition(".")
         own = join.trace.path.name.removesuffix(".gz").removesuffix(".json")
         output = output.with_name(f"{name}.{own}{dot}{extension}")
-    with replacing(output, ANNOTATED_TRACE, [*traces, *log.files]) as path:
+    with replacing(output, ANNOTATED_TRACE, [*traces, *run.files]) as path:
         annotated_trace.write(join, path, output.suffix.lower() == ".gz")
     say(f"wrote {output}; open it at https://ui.perfetto.dev")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from graphlog.analysis.sql.database import query
+from graphlog.analysis.sql.database import query, require_one_select
 from graphlog.cli import common
 from graphlog.reporters.text.query import print_csv, print_json, print_table
 from graphlog.runtime.errors import ExitStatus
@@ -32,10 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def run(args: argparse.Namespace) -> int:
-    with (
-        common.opened(args.logs) as log,
-        query(log, args.sql, as_json=args.format == "json") as result,
-    ):
+@common.reads_runs
+def run(args: argparse.Namespace, reading: common.Reading) -> ExitStatus:
+    require_one_select(args.sql)
+    with query(reading.open(args.logs), args.sql, as_json=args.format == "json") as result:
         _PRINTERS[args.format](result)
     return ExitStatus.OK

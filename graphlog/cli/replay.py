@@ -11,7 +11,7 @@ import time
 from graphlog import settings
 from graphlog.analysis.check.checker import Check
 from graphlog.analysis.wording import plural
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 from graphlog.runtime.errors import GraphlogError
 from graphlog.runtime.stderr import say, warn
 from graphlog_exporters.otel import destinations, variables
@@ -20,7 +20,7 @@ from graphlog_exporters.otel.replay import Replay
 from graphlog_exporters.otel.sender import DeliveryReport
 
 
-def replay(log: Log, level: str | None) -> int:
+def replay(run: Run, level: str | None) -> None:
     if reason := variables.why_disabled():
         raise GraphlogError(f"nothing was sent: {reason}")
     loaded, problems = settings.load({"otel_level": level}, os.environ)
@@ -32,14 +32,14 @@ def replay(log: Log, level: str | None) -> int:
     delivery = Delivery(transports, blocking=True)
     trace = Replay(delivery.put, summary=loaded.otel_level == "summary")
     try:
-        trace.add_findings(Check().findings(trace.add_events(log.whole_events())))
+        trace.add_events(run.events())
+        trace.add_findings(Check().findings(run))
         trace.finish()
     except BaseException:
         # Time for the batch under way, and for no other.
         delivery.close(deadline=time.monotonic() + 0.5)
         raise
     _report(trace, delivery.close(deadline=math.inf))
-    return 0
 
 
 def _report(trace: Replay, reports: list[DeliveryReport]) -> None:

@@ -14,6 +14,7 @@ from graphlog.analysis import wording
 from graphlog.analysis.breakdown import Grouping
 from graphlog.analysis.check.checker import Check
 from graphlog.analysis.check.findings import grouped
+from graphlog.analysis.coverage import Coverage
 from graphlog.analysis.profile.diagnosis import CPP_KERNEL_SETTING
 from graphlog.analysis.profile.result import profile
 from graphlog.analysis.summary import summarise
@@ -121,12 +122,10 @@ def _print_results(folder: str, loaded: settings.Settings) -> None:
         if "json" in loaded.export:
             say("nothing to check: nothing was traced or logged, so no log was written")
         return
-    check = Check()
-    with common.opened([folder]) as log:
-        overview = summary_text.render(summarise(log))
-        groups = grouped(check.findings(log.events()))
-        check.coverage.add_files(log)
-    findings = check_text.render(groups, check.coverage, common.painter(sys.stderr))
+    check, recorded = Check(), common.Reading().open([folder])
+    overview = summary_text.render(summarise(recorded))
+    groups = grouped(check.findings(recorded))
+    findings = check_text.render(groups, check, Coverage(recorded), common.painter(sys.stderr))
     print(f"\n{overview}\n\n{findings}", file=sys.stderr)
 
 
@@ -136,8 +135,8 @@ def _print_profile(folder: str) -> None:
             "nothing was profiled: the program must run a step of compiled code after its "
             "last compile"
         )
-    with common.opened([folder]) as log:
-        print(f"\n{profile_text.render(profile(traces, log), Grouping())}\n", file=sys.stderr)
+    log = common.Reading().open([folder])
+    print(f"\n{profile_text.render(profile(traces, log), Grouping())}\n", file=sys.stderr)
     command = shlex.join(
         ["graphlog", "profile", wording.short_path(traces), wording.short_path(folder)]
     )

@@ -15,11 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_json(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    with common.opened(args.logs) as log:
-        summary = summarise(log)
+@common.reads_runs
+def run(args: argparse.Namespace, reading: common.Reading) -> ExitStatus:
+    recorded = reading.open(args.logs)
+    summary = summarise(recorded)
     if args.json:
-        common.print_json(summary | {"unreadable": log.problems()})
+        common.print_json(summary | {"unreadable": recorded.problems})
     else:
         print(render(summary))
     return ExitStatus.OK

@@ -1,94 +1,21 @@
-"""Finds a run's files, and reads each as blocks of whole UTF-8 lines however it was saved."""
+"""Finds the files of a run."""
 
 from __future__ import annotations
 
-import codecs
-import gzip
 import os
 import re
 import stat
-import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
+from graphlog.logs.opener import STDIN, Unreadable, blocks_of_lines
 from graphlog.runtime.errors import GraphlogError
 
-MAX_LINE_BYTES = 16 * 2**20
 MAX_FOLDER_DEPTH = 5
-_BLOCK = 2**16  # larger ones are slower: malloc maps fresh pages for each
 _SUFFIXES = (".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz")
-# By first bytes.
-_NOT_READ = {
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"\xfd7zXZ\x00": "xz",
-    b"BZh": "bz2",
-    b"PK\x03\x04": "zip",
-}
 _RUN = re.compile(rb'"run": ?"([^"]*)"')
 _TIME = re.compile(rb'"ts": ?(\d{1,20})')
-
-
-class CutShort(Exception):
-    """A compressed file ends early or is damaged. What came before is good."""
-
-
-class Unreadable(GraphlogError):
-    """A file cannot be opened, or holds no text."""
-
-    def __init__(self, path: Path, reason: object) -> None:
-        super().__init__(f"cannot read {path}: {reason}")
-        self.reason = str(reason)
-
-
-def blocks(path: Path, advance: Callable[[int], None] | None = None) -> Iterator[bytes]:
-    """Calls `advance` with the number of bytes that each step has read from disk."""
-    try:
-        with open(path, "rb") as file:
-            _refuse_other_compression(path, file.peek(6))
-            stream: IO[bytes] | gzip.GzipFile = (
-                gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            )
-            rest, position = bytearray(), 0
-            try:
-                for data in _as_utf8(stream):
-                    if advance and file.seekable():
-                        advance(file.tell() - position)
-                        position = file.tell()
-                    end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
-                    if len(rest) + (0 if end else len(data)) > MAX_LINE_BYTES:
-                        raise GraphlogError(
-                            f"{path} is no graphlog log: a line is over "
-                            f"{MAX_LINE_BYTES // 2**20} MiB long"
-                        )
-                    if end:
-                        yield b"".join((rest, memoryview(data)[:end]))  # one copy, not two
-                        rest.clear()
-                    rest += data[end:]
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                yield bytes(rest)
-                raise CutShort from error
-            yield bytes(rest)
-    except OSError as error:
-        raise Unreadable(path, error.strerror or error) from None
-
-
-def _refuse_other_compression(path: Path, start: bytes) -> None:
-    for magic, name in _NOT_READ.items():
-        if start.startswith(magic):
-            raise Unreadable(
-                path, f"it is compressed with {name}, and is not text or gzip; decompress it first"
-            )
-
-
-def _as_utf8(stream: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:
-    read = getattr(stream, "read1")  # noqa: B009 - unlike read, it returns the data that comes before a damaged end
-    data = read(_BLOCK)
-    is_utf16 = data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # what PowerShell's > writes
-    decoder = codecs.getincrementaldecoder("utf-16")("replace") if is_utf16 else None
-    while data:
-        yield decoder.decode(data).encode() if decoder else data
-        data = read(_BLOCK)
 
 
 class EmptyRun(NamedTuple):
@@ -154,7 +81,7 @@ def find_files(paths: Sequence[str | os.PathLike[str]]) -> list[Path]:
     found: dict[str, Path] = {}
     for path in map(Path, paths):
         try:
-            is_folder = stat.S_ISDIR(path.stat().st_mode)
+            is_folder = path != STDIN and stat.S_ISDIR(path.stat().st_mode)
         except OSError as error:
             raise GraphlogError(f"cannot read {path}: {error.strerror}") from None
         for file in _one_run_in(path) if is_folder else [path]:
@@ -226,10 +153,10 @@ def is_log(file: Path) -> bool:
 
 def _first_line(file: Path) -> bytes:
     try:
-        block = next(filter(bytes.strip, blocks(file)), b"")
-    except (CutShort, GraphlogError):
+        block = next(filter(bytes.strip, blocks_of_lines(file)), b"")
+    except Unreadable:
         return b""
-    line = block.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0].strip()
+    line = block.lstrip().partition(b"\n")[0].strip()
     return line if _RUN.search(line) else b""
 
 

@@ -4,9 +4,12 @@ kernels.
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from graphlog.format.events import Event
-from graphlog.logs.model import Node, Process
-from graphlog.logs.reader import Log
+
+if TYPE_CHECKING:
+    from graphlog.logs.model import Node
 
 
 def creation_by_pass(node: Node) -> Event | None:
@@ -51,29 +54,3 @@ def descendants(node: Node, limit: int = 200) -> list[Node]:
                 found.add(successor)
                 queue.append(successor)
     return queue[1:]
-
-
-def connected_graphs(log: Log, process: Process, graph: str) -> set[str]:
-    """`graph` and the graphs that its nodes came from or went to.
-
-    Empty if the process recorded no passes.
-    """
-    if not any(Process.of(event) == process for event in log.events(containing='"stage.reached"')):
-        return set()
-    links: dict[str, set[str]] = {}
-    for rows in log.rows(
-        "graph", "origin_graph", "from_graph", "parent_graph", "joint", "replaced"
-    ):
-        for row in rows:
-            if row.graph and (row.run, row.rank, row.pid) == process:
-                replaced = [other.get("graph") for other in row.replaced or ()]
-                for other in filter(
-                    None, (row.origin_graph, row.from_graph, row.parent_graph, row.joint, *replaced)
-                ):
-                    links.setdefault(row.graph, set()).add(other)
-                    links.setdefault(other, set()).add(row.graph)
-    found, queue = {graph}, [graph]
-    for each in queue:
-        queue += (more := links.get(each, set()) - found)
-        found |= more
-    return found

@@ -1,4 +1,4 @@
-"""The nodes, graphs and compiles that a log describes. `logs.compiles` builds them from events."""
+"""The nodes, graphs and compiles that a log describes. `logs.run` builds them from events."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 from graphlog.format import graph_purposes
-from graphlog.format.events import KINDS, Event, Place, verdict_of
+from graphlog.format.events import KINDS, Event, Labels, Place, verdict_of
+from graphlog.logs import owners
 
 _CREATED = frozenset({"seq_nr.assigned", "node.created"})
 _REREAD = frozenset({"node.updated", "node.inserted", "node.removed"})
@@ -28,19 +29,29 @@ class Process(NamedTuple):
         return cls(event["run"], event["rank"], event["pid"])
 
 
+@dataclass
+class Hit:
+    """A hit in one of PyTorch's caches, and what is known about the code that was served."""
+
+    event: Event
+    run: str | None = None  # the run that compiled that code, if one of the logs shows it
+    has_passes: bool = False  # whether that run recorded the `passes` artifact
+    # How today's code differs from what was compiled. In both cases no graph is taken over.
+    other_labels: OtherLabels | None = None
+    was_rearranged: bool = False  # its lines or modules cannot be matched with today's
+
+
+class OtherLabels(NamedTuple):
+    """The first node that has other labels today than in the code that a cache served."""
+
+    graph: str
+    node: str  # empty for the labels around the compiled call
+    then: Labels
+    today: Labels
+
+
 class Node:
     """Everything that the log says about one node. In an excerpt, any part can be missing."""
-
-    __slots__ = (
-        "_is_latest_final",
-        "_latest",
-        "changes",
-        "created",
-        "graph",
-        "name",
-        "others",
-        "verdict",
-    )
 
     def __init__(self, name: str, graph: Graph) -> None:
         # The one that it has once Dynamo or the user is done with it, before any watched pass.
@@ -119,6 +130,33 @@ class Node:
             Place,
             {key: value for key, value in last.items() if key in _PLACE and key not in inferred},
         )
+
+    @cached_property
+    def sources(self) -> list[Node]:
+        """The traced nodes whose work it does, through every pass and the partitioner.
+
+        A traced node gives itself. The list is empty if the log does not show them all, as for a
+        node that a pass added on its own account.
+        """
+        return owners.sources_of(self)
+
+    @cached_property
+    def owner(self) -> Place | None:
+        """The forward code that really caused it.
+
+        If a pass made it out of several nodes, this is what their owners have in common. It is None
+        for gradient accumulation, and where it cannot be shown.
+        """
+        return owners.common_owner(self.sources)
+
+    @cached_property
+    def phase(self) -> str:
+        """Whether it runs as a part of the `forward`, of the `backward`, or to `recompute`."""
+        return owners.phase_of(self)
+
+    @property
+    def is_accumulation(self) -> bool:
+        return {source.traced.get("role") for source in self.sources} == {"accumulation"}
 
     @property
     def inputs(self) -> list[Node]:
@@ -256,7 +294,8 @@ class Graph:
 
 @dataclass(eq=False)
 class Compile:
-    """One compile of one process, or a trace outside torch.compile, which has no compile id.
+    """One compile with its lazily compiled backward, or, without a compile id, all that a process
+    traced outside torch.compile.
 
     The cached properties are only right once every event has been added.
     """
@@ -267,6 +306,7 @@ class Compile:
     # The declared events that are not about a node.
     context: list[Event] = field(default_factory=list)
     sources: dict[tuple[str, int], str] = field(default_factory=dict)  # the text of source lines
+    hits: list[Hit] = field(default_factory=list)
 
     def add(self, event: Event) -> None:
         name = event["event"]
@@ -357,6 +397,15 @@ class Compile:
             key=lambda g: g.id != root,
         )
         return [node for graph in graphs for node in graph.possible_donors.get(seq_nr, ())]
+
+    @cached_property
+    def module(self) -> str | None:
+        """The module that it was compiled for, if that is only a part of the model."""
+        return next((e.get("compiled_module") for e in self.events("compile.started")), None)
+
+    @property
+    def is_compiled_autograd(self) -> bool:
+        return (self.compile_id or "").startswith("!")
 
     @cached_property
     def has_passes(self) -> bool:

@@ -1,100 +1,159 @@
-"""A run without its nodes, which is several times quicker to read than its graphs."""
+"""A recorded run. Every command asks it for compiles and events."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from typing import Any, cast
+import os
+from collections.abc import Iterator, Sequence
+from copy import copy
+from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
+import zstandard
 
+from graphlog import settings
 from graphlog.format.events import Event
-from graphlog.logs.model import Compile, Process
-from graphlog.logs.reader import Log
+from graphlog.logs.caches import Caches
+from graphlog.logs.files import empty_latest_run, find_files
+from graphlog.logs.index import CompileLog, Index, ProcessLog
+from graphlog.logs.model import Compile, Hit
+from graphlog.logs.reader import Reader, decode_plain
+from graphlog.logs.traced_graphs import TracedGraph, traced_graphs
+from graphlog.runtime.errors import ExitStatus, GraphlogError
 
-_FIELDS = (
-    "source",
-    "reason",
-    "purpose",
-    "compile_id",
-    "function",
-    "file",
-    "line",
-    "error",
-    "cache",
-    "node_count",
-    "versions",
-    "command",
-    "dropped",
-    "message",
-    "phase",
-    "graph",
-    "fallback_reason",
-)
-_DECISIONS = frozenset(
-    {"seq_nr.assigned", "node.created", "meta.indexed", "meta.copied", "meta.skipped"}
-)
-_ABOUT_A_COMPILE = frozenset(
-    {
-        "compile.started",
-        "compile.finished",
-        "cache.hit",
-        "cache.missed",
-        "graph.started",
-        "graph.finished",
-        "phase.started",
-    }
-)
-_ABOUT_A_PROCESS = frozenset({"run.started", "run.finished", "probe.failed", "log.capped"})
+# The compiles of a larger log are built again for each question, so that the memory needed depends
+# on the largest compile and not on the log.
+_MAX_KEPT_EVENTS = 400_000
 
-# An event's name, source, reason and purpose.
-Decision = tuple[str, str | None, str | None, str | None]
+
+class Progress:
+    """Receives the progress of long work on a log. This base class shows nothing."""
+
+    def advance(self, size: int) -> None:
+        """`size` more bytes have been read."""
+
+    def show(self, step: str, percent: int | None = None) -> None:
+        """Other work is under way. An empty `step` means that it is over."""
+
+
+class Outline(NamedTuple):
+    """A compile without its nodes."""
+
+    process_log: ProcessLog
+    compile_id: str | None
+    context: list[Event]
+    hits: list[Hit]
+    graphs: list[TracedGraph]
+
+    def events(self, name: str) -> list[Event]:
+        return [event for event in self.context if event["event"] == name]
+
+    def last(self, name: str) -> Event:
+        """Empty if it has no such event."""
+        return next(reversed(self.events(name)), Event())
+
+
+class Files(NamedTuple):
+    paths: list[Path]
+    later_run: str | None = None  # a run that began after this one and recorded nothing
+
+    @classmethod
+    def find(cls, paths: Sequence[str | os.PathLike[str]], allow_earlier: bool = False) -> Files:
+        """With no paths, the newest run in the folder that the settings name.
+
+        If the newest run recorded nothing, that is an error, unless an earlier one is allowed.
+        """
+        wanted = [Path(path) for path in paths or [settings.load({}, os.environ)[0].dir]]
+        later_run = None
+        for place, path in enumerate(wanted):
+            if empty := empty_latest_run(path):
+                if not allow_earlier or not empty.earlier:
+                    raise GraphlogError(str(empty), ExitStatus.NO_ANSWER)
+                wanted[place], later_run = empty.folder, empty.run
+        return cls(find_files(wanted), later_run)
 
 
 class Run:
-    """Reads the log once.
+    def __init__(self, files: Files, index: Index) -> None:
+        self.files, self.later_run = files
+        self.problems, self.empty_files = index.problems, index.empty_files
+        self.processes = index.processes
+        self.progress = Progress()
+        self.chosen_rank: int | None = None
+        self.is_capture = False  # a capture is of one process, which may still be recording
+        self._index = index
+        self._caches = Caches(index, self.files)
+        self._outlines: dict[CompileLog, Outline] = {}
+        self._kept: dict[CompileLog, Compile] = {}
+        self._is_small = sum(log.counts.total() for log in self.processes) <= _MAX_KEPT_EVENTS
 
-    Its compiles have only a `context`; `logs.compiles` builds them with their graphs.
-    """
+    @classmethod
+    def read(cls, files: Files, progress: Progress | None = None) -> Run:
+        progress = progress or Progress()
+        try:
+            index = Index.of(files.paths, progress.advance)
+        finally:
+            progress.show("")
+        if index.problems and not index.processes:
+            raise GraphlogError(f"no graphlog event was found. {index.problems[0]}")
+        run = cls(files, index)
+        run.progress = progress
+        return run
 
-    def __init__(self, log: Log) -> None:
-        self.context: list[Event] = []  # the events about its processes
-        self.compiles: dict[int, list[Compile]] = defaultdict(list)  # by rank, like the counters
-        self.decisions: dict[int, Counter[Decision]] = defaultdict(Counter)
-        self.other_events: dict[int, Counter[str]] = defaultdict(Counter)
-        self._latest: dict[tuple[Process, str | None], Compile] = {}
-        for rows in log.rows(*_FIELDS, borrow=False):
-            counts = Counter(
-                [
-                    (r.rank, r.event, r.source, r.reason, r.purpose)
-                    for r in rows
-                    if r.event in _DECISIONS
-                ]
+    @classmethod
+    def of_events(cls, events: Sequence[Event]) -> Run:
+        index = Index()
+        index.add(Reader(Path("<capture>")), [msgspec.json.Encoder().encode_lines(events)])
+        run = cls(Files([]), index)
+        run.is_capture = True
+        return run
+
+    @property
+    def ranks(self) -> list[int]:
+        return sorted({log.process.rank for log in self.processes})
+
+    def only(self, rank: int | None) -> Run:
+        """The same run, without the other ranks. None keeps them all."""
+        if rank is None:
+            return self
+        if rank not in self.ranks:
+            listed = ", ".join(map(str, self.ranks[:20])) or "none"
+            raise GraphlogError(f"rank {rank} is not in the log, whose ranks are: {listed}")
+        run = copy(self)
+        run.chosen_rank = rank
+        run.processes = [log for log in self.processes if log.process.rank == rank]
+        return run
+
+    def compiles(self) -> Iterator[Compile]:
+        """A compile that had a cache hit has the graphs of the one that filled the cache."""
+        for process in self.processes:
+            for log in process.compiles:
+                yield self._kept.get(log) or self._build(log)
+
+    def outlines(self) -> list[Outline]:
+        logs = [log for process in self.processes for log in process.compiles]
+        for log in logs:
+            if log not in self._outlines:
+                self._build(log)
+        return [self._outlines[log] for log in logs]
+
+    def _build(self, log: CompileLog) -> Compile:
+        compile = self._caches.build(log)
+        if log not in self._outlines:
+            graphs = list(traced_graphs(compile))
+            self._outlines[log] = Outline(
+                log.process_log, log.compile_id, compile.context, compile.hits, graphs
             )
-            for key, count in counts.items():
-                self.decisions[key[0]][key[1:]] += count
-            for row in [row for row in rows if row.event not in _DECISIONS]:
-                self._add(row)
-        self.ranks = sorted({*self.decisions, *self.other_events})
+        if self._is_small:
+            self._kept[log] = compile
+        return compile
 
-    def _add(self, row: Any) -> None:
-        self.other_events[row.rank][row.event] += 1
-        if row.event in _ABOUT_A_PROCESS:
-            self.context.append(_as_event(row))
-        elif row.event in _ABOUT_A_COMPILE:
-            key = (Process(row.run, row.rank, row.pid), row.compile_id)
-            # Ids repeat after torch.compiler.reset().
-            if key not in self._latest or row.event == "compile.started":
-                self._latest[key] = Compile(*key)
-                self.compiles[row.rank].append(self._latest[key])
-            self._latest[key].context.append(_as_event(row))
+    def events(self) -> Iterator[Event]:
+        """The lines that the run itself logged, in their order, with users' own fields too."""
+        for packed in self.packed_lines():
+            yield from decode_plain(zstandard.decompress(packed))
 
-    def events(self, *names: str) -> list[Event]:
-        """The events in `context` with one of these names."""
-        return [event for event in self.context if event["event"] in names]
-
-
-def _as_event(row: Any) -> Event:
-    return cast(
-        Event,
-        {name: value for name, value in msgspec.structs.asdict(row).items() if value is not None},
-    )
+    def packed_lines(self) -> Iterator[bytes]:
+        """The same lines as Zstandard frames."""
+        chosen = set(self.processes)
+        return (packed for process, packed in self._index.packed if process in chosen)

@@ -48,6 +48,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def graphlog(request: pytest.FixtureRequest) -> Iterator[RecordedRun]:
     """Records the test. It has `events`, `findings()`, `caveats`, `why(node)` and `query(sql)`."""
     from graphlog.api import capture
+    from graphlog.session import bypassing_caches
 
-    with capture(request.config.getini(_ARTIFACTS)) as run:
+    with capture(request.config.getini(_ARTIFACTS)) as run, bypassing_caches():
         yield run

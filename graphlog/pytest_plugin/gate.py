@@ -8,19 +8,19 @@ raise, so a test is judged when its report is made.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
 
-from graphlog import registry, settings
+from graphlog import registry, session, settings
 from graphlog.analysis import wording
 from graphlog.analysis.check import baseline
 from graphlog.analysis.check.checker import Check
-from graphlog.analysis.check.coverage import Coverage
-from graphlog.analysis.check.findings import Finding, grouped
+from graphlog.analysis.check.findings import grouped
+from graphlog.analysis.coverage import Coverage
 from graphlog.api import capture
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 from graphlog.recorded_run import RecordedRun
 from graphlog.reporters.text import check as check_text
 from graphlog.runtime.errors import GraphlogError
@@ -47,7 +47,7 @@ class FailOnErrors:
     def pytest_collection(self) -> Iterator[None]:
         with capture("annotation") as run:
             yield
-        if graphs := _check(run)[1].graphs:
+        if graphs := Coverage(Run.of_events(run.events)).graphs:
             traced = (
                 f"{wording.plural(graphs, 'graph')} traced while the tests were imported "
                 "went unchecked"
@@ -75,7 +75,8 @@ class FailOnErrors:
         if any(not marker.args for marker in item.iter_markers("graphlog_ignore")):
             yield
             return
-        with capture(self._artifacts) as run:
+        # A cache would hide the graphs that an earlier run of the test has compiled.
+        with capture(self._artifacts) as run, session.bypassing_caches():
             yield
         item.stash[_RECORDED] = run
 
@@ -100,18 +101,18 @@ class FailOnErrors:
             )
 
     def _judge(self, item: pytest.Item, run: RecordedRun, checked: list[Coverage]) -> None:
-        findings, coverage = _check(
-            run, [rule for mark in item.iter_markers("graphlog_ignore") for rule in mark.args]
-        )
+        ignored = [rule for mark in item.iter_markers("graphlog_ignore") for rule in mark.args]
+        check, coverage = Check(ignore=ignored), Coverage(Run.of_events(run.events))
+        findings = check.findings(coverage.run)
         checked.append(coverage)
         if errors := [
             f
             for f in baseline.NewFindings(self._known).filter(findings)
             if f["severity"] == "error"
         ]:
-            pytest.fail(check_text.render(grouped(errors), coverage), pytrace=False)
-        for gap in coverage.unseen_parts():
-            item.warn(pytest.PytestWarning(f"graphlog: not seen: {gap}"))
+            pytest.fail(check_text.render(grouped(errors), check, coverage), pytrace=False)
+        if gaps := coverage.gaps():
+            pytest.fail(printable(f"graphlog: incomplete: {gaps[0]}"), pytrace=False)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         graphs = getattr(report, "graphlog_graphs", 0)
@@ -146,9 +147,3 @@ class FailOnErrors:
         )
         arguments = {"warning_message": warning, "when": "runtest", "nodeid": "", "location": None}
         self._config.hook.pytest_warning_recorded.call_historic(kwargs=arguments)
-
-
-def _check(run: RecordedRun, ignore: Collection[str] = ()) -> tuple[list[Finding], Coverage]:
-    check = Check(ignore=ignore)
-    check.coverage = Coverage.of_a_capture()
-    return list(check.findings(Log.of_events(run.events).events())), check.coverage

@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 
 from graphlog.analysis.sql.database import database, literal
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 from graphlog.runtime.output import PARQUET, replacing
 
 
-def write(log: Log, output: str | os.PathLike[str]) -> int:
+def write(run: Run, output: str | os.PathLike[str]) -> int:
     """Returns the number of events written."""
     with (
-        replacing(output, PARQUET, log.files) as temporary,
-        database(log, writable=temporary.parent) as connection,
+        replacing(output, PARQUET, run.files) as temporary,
+        database(run, writable=temporary.parent) as connection,
     ):
-        log.progress.show("writing Parquet")
+        run.progress.show("writing Parquet")
         copied = connection.execute(
             f"COPY events TO {literal(temporary)} (FORMAT parquet, COMPRESSION zstd)"
         )

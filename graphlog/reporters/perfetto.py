@@ -13,8 +13,9 @@ from typing import Any
 
 import msgspec
 
+from graphlog.format.command_line import shareable
 from graphlog.format.events import KINDS
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 from graphlog.runtime.output import PERFETTO, replacing
 
 Line = Mapping[str, Any]
@@ -24,11 +25,11 @@ _NOT_ARGUMENTS = frozenset({"v", "event", "run", "rank", "pid", "trace_id", "par
 _TRACKS = 1000  # thread ids for each process; the last holds the instants
 
 
-def write(log: Log, output: str | os.PathLike[str]) -> int:
+def write(run: Run, output: str | os.PathLike[str]) -> int:
     """Returns the number of events written."""
     processes: dict[tuple[str, int, int], _Process] = {}
     count, separator = 0, b""
-    with replacing(output, PERFETTO, log.files) as temporary, open(temporary, "wb") as file:
+    with replacing(output, PERFETTO, run.files) as temporary, open(temporary, "wb") as file:
 
         def put(records: Iterator[Record]) -> None:
             nonlocal separator
@@ -37,7 +38,7 @@ def write(log: Log, output: str | os.PathLike[str]) -> int:
                 separator = b",\n"
 
         file.write(b'{"displayTimeUnit":"ms","traceEvents":[\n')
-        for event in log.whole_events():
+        for event in run.events():
             count += 1
             key = (event["run"], event["rank"], event["pid"])
             if key not in processes:
@@ -51,7 +52,10 @@ def write(log: Log, output: str | os.PathLike[str]) -> int:
 
 
 def _arguments(line: Line) -> Record:
-    return {key: value for key, value in line.items() if key not in _NOT_ARGUMENTS}
+    arguments = {key: value for key, value in line.items() if key not in _NOT_ARGUMENTS}
+    if line.get("event") == "run.started":
+        arguments["command"] = shareable(line["command"])
+    return arguments
 
 
 @dataclass

@@ -4,7 +4,7 @@ to it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any
@@ -35,10 +35,7 @@ class Replay:
     def unfinished_count(self) -> int:
         return sum(builder.unfinished_count for builder in self._builders)
 
-    def add_events(self, events: Iterable[Event]) -> Iterator[Event]:
-        """Yields each event once it is added, so that the caller can check the log in the same
-        reading.
-        """
+    def add_events(self, events: Iterable[Event]) -> None:
         for event in events:
             process = event["rank"], event["pid"], event["run"]
             builder = self._by_process.get(process)
@@ -48,7 +45,6 @@ class Replay:
             builder.add(event)
             if "graph" in event:
                 self._by_graph[event["rank"], event["pid"], event["graph"]] = builder
-            yield event
 
     def add_findings(self, findings: Iterable[Mapping[str, Any]]) -> None:
         for (rank, pid, graph), findings_of_graph in groupby(

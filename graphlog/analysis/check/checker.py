@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
-from graphlog.analysis.check.coverage import Coverage
+from graphlog.analysis import wording
 from graphlog.analysis.check.findings import SEVERITIES, Finding, finding
 from graphlog.analysis.check.rules import NODE_RULES, RULES, Subject, passes, rewrites
 from graphlog.analysis.check.rules.attribution import describe_leak
+from graphlog.analysis.check.rules.caches import STALE_CACHE, describe_stale_code
+from graphlog.analysis.coverage import Coverage
 from graphlog.format.attributions import sources_of
-from graphlog.format.events import Event
-from graphlog.logs.compiles import stream_compiles
-from graphlog.logs.model import Compile, Graph, Node, Process
+from graphlog.logs.model import Compile, Graph, Node
+from graphlog.logs.run import Run
 from graphlog.runtime.errors import GraphlogError
 from graphlog.runtime.stderr import did_you_mean
 
-_MAX_REPORTED = 50_000
 _ABOUT_LABELS = (passes.WRONG_COPY.id, passes.SWAPPED.id)
 
 
 class Check:
-    """`coverage` is complete once `findings` has been read to its end."""
+    """The counts are right once `findings` has been read to its end."""
 
     def __init__(self, select: Collection[str] = (), ignore: Collection[str] = ()) -> None:
         for name in (*select, *ignore):
@@ -30,41 +30,26 @@ class Check:
                     "rules` lists them."
                 )
         self.rules = set(select or RULES) - set(ignore)
-        self.coverage = Coverage()
+        self.nodes = self.unknown_owners = 0
 
-    def findings(self, events: Iterable[Event]) -> Iterator[Finding]:
+    def findings(self, run: Run) -> Iterator[Finding]:
         """At most one finding per node."""
-        # A graph that the user traced may be repaired or rewritten much later, so its findings wait
-        # until the end.
-        postponed: dict[tuple[Process, str, str], Finding] = {}
-        # Passes can return to a backward or an exported graph later, and must not report a node
-        # twice.
-        reported: dict[tuple[Process, str, str], None] = {}
-        for compile in stream_compiles(events):
-            self.coverage.add(compile)
-            for node in compile.nodes() if postponed else ():
-                key = (compile.process, node.graph.id, node.name)
-                if node.verdict or _has_users_copy(node) or any(map(_is_new_state, node.others)):
-                    postponed.pop(key, None)
-            for found in self._of_compile(compile):
-                key = (compile.process, found["graph"], found["node"])
-                if "pass" not in found:
-                    graph = compile.graphs[found["graph"]]
-                    if not (found["node"] and (graph.is_whole_step or not graph.compile_id)):
-                        yield found
-                    elif key not in reported:
-                        postponed[key] = found
-                elif key not in reported and (
-                    key not in postponed or postponed[key]["severity"] == "note"
-                ):
-                    postponed.pop(key, None)
-                    reported[key] = None
-                    if len(reported) > 2 * _MAX_REPORTED:
-                        reported = dict.fromkeys(list(reported)[_MAX_REPORTED:])
-                    yield found
-        yield from postponed.values()
+        for compile in run.compiles():
+            yield from self.of_compile(compile)
 
-    def _of_compile(self, compile: Compile) -> Iterator[Finding]:
+    def caveats(self, coverage: Coverage) -> list[str]:
+        nodes = wording.plural(self.unknown_owners, "backward node")
+        unknown = [f"the owner of {nodes} is unknown"] if self.unknown_owners else []
+        return [*unknown, *coverage.caveats()]
+
+    def of_compile(self, compile: Compile) -> Iterator[Finding]:
+        for hit in compile.hits:
+            if (stale := hit.other_labels) and STALE_CACHE.id in self.rules:
+                graph = compile.graphs.get(stale.graph) or Graph(compile, "", "", None)
+                node = graph.nodes.get(stale.node)
+                message = describe_stale_code(stale, hit.run)
+                owner = node.owner if node else None
+                yield finding(STALE_CACHE.id, "error", message, graph, node, owner)
         for graph in compile.graphs.values():
             if graph.is_pattern:
                 continue
@@ -105,7 +90,7 @@ class Check:
         return found | {"pass": change["pass"]} if found and change and is_wrong else found
 
     def _after_passes(self, node: Node) -> Finding | None:
-        self.coverage.nodes += not (node.graph.root and (node.created or node.verdict))
+        self.nodes += not (node.graph.root and (node.created or node.verdict))
         problem = passes.judge(node)
         if problem is None or problem.rule.id not in self.rules:
             return None
@@ -136,9 +121,7 @@ class Check:
             return None
         if node.is_dead:
             return None  # PyTorch removes it straight after the copy step
-        self.coverage.nodes += bool(
-            node.created or node.verdict or traced["event"] == "node.inserted"
-        )
+        self.nodes += bool(node.created or node.verdict or traced["event"] == "node.inserted")
         if (
             "role" not in traced
             and "owner" not in traced
@@ -148,7 +131,7 @@ class Check:
             return None
         subject = Subject(node)
         if node.created or node.verdict:
-            self.coverage.unknown_owners += subject.role == "backward" and subject.owner is None
+            self.unknown_owners += subject.role == "backward" and subject.owner is None
         if node.others and (rewritten := rewrites.judge(subject)):
             rule, severity, message, owner = rewritten
             return (
@@ -175,12 +158,6 @@ class Check:
             yield finding(
                 "leaked-state", "error" if affected else "warning", message, graph, None, None
             )
-
-
-def _is_new_state(event: Event) -> bool:
-    if event["event"] == "node.updated":
-        return "custom" in event["fields"] or "module" in event["fields"]
-    return event["event"] in ("meta.repaired", "node.removed")
 
 
 def _has_users_copy(node: Node) -> bool:

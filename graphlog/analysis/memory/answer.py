@@ -10,14 +10,13 @@ from typing import Any
 
 from graphlog.analysis import wording
 from graphlog.analysis.breakdown import Breakdown, Grouping, Measure
-from graphlog.analysis.check.coverage import Coverage
+from graphlog.analysis.coverage import Coverage
 from graphlog.analysis.memory.listings import Listing, listings_of
 from graphlog.analysis.memory.step import GraphMemory, largest_step, total_saved
 from graphlog.analysis.memory.tensors import Tensor, tensors_of
 from graphlog.format.events import Event
-from graphlog.logs.compiles import find_compile, whole_compiles
 from graphlog.logs.model import Compile, Graph, Process
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 from graphlog.runtime.errors import ExitStatus, GraphlogError
 from graphlog.runtime.sizes import size
 
@@ -148,26 +147,17 @@ def _graph_data(graph: GraphMemory, is_counted: bool) -> dict[str, Any]:
     }
 
 
-def memory_of(
-    log: Log, rank: int | None = None, graph: str | None = None, *, is_capture: bool = False
-) -> Memory:
+def memory_of(run: Run, graph: str | None = None) -> Memory:
     """`graph` is a graph's id or a compile id, and leaves the others out.
 
     Raises an error if there is no answer.
     """
-    coverage = Coverage(
-        expects_all_ranks=rank is None and not is_capture, expects_end=not is_capture
-    )
+    coverage = Coverage(run)
     processes: dict[Process, _ProcessMemory] = {}
-    for compile in whole_compiles(log):
-        if rank in (None, compile.process.rank):
-            coverage.add(compile)
-            processes.setdefault(compile.process, _ProcessMemory()).add(compile)
-    coverage.add_files(log)
-    if rank is not None and not processes:
-        raise GraphlogError(f"rank {rank} is not in the log")
-    graphs = {process: each.graphs(log) for process, each in processes.items()}
-    gaps = [str(gap) for gap in coverage.gaps()] + _unlisted(processes)
+    for compile in run.compiles():
+        processes.setdefault(compile.process, _ProcessMemory()).add(compile)
+    graphs = {process: each.graphs for process, each in processes.items()}
+    gaps = [str(gap) for gap in coverage.gaps_or_no_graph()] + _unlisted(processes)
     if gaps and not any(graphs.values()):
         raise GraphlogError(f"no answer: {gaps[0]}", ExitStatus.NO_ANSWER)
     graphs = graphs if graph is None else _only(graph, graphs)
@@ -200,41 +190,34 @@ def memory_of(
 @dataclass
 class _ProcessMemory:
     compiles: list[Event] = field(default_factory=list)
-    partitioned: list[GraphMemory] = field(default_factory=list)
-    # By graph, as each was last listed.
-    whole_steps: dict[str, Listing] = field(default_factory=dict)
+    graphs: list[GraphMemory] = field(default_factory=list)
     # The compiles and traces that have a backward and no sizes.
     unlisted: list[str] = field(default_factory=list)
 
     def add(self, compile: Compile) -> None:
         self.compiles += compile.events("compile.started")
         listings = listings_of(compile)
+        whole_steps: dict[str, Listing] = {}  # by graph, as each was last listed
         for listing in listings:
             if listing.is_whole_step:
                 for replaced in listing.event["tensor_list"].get("replaces", ()):
-                    self.whole_steps.pop(replaced, None)
-                self.whole_steps[listing.graph] = listing
+                    whole_steps.pop(replaced, None)
+                whole_steps[listing.graph] = listing
             else:
-                self.partitioned.append(GraphMemory(listing, tensors_of(listing, compile)))
+                self.graphs.append(GraphMemory(listing, tensors_of(listing, compile)))
         for event in compile.events("graph.reread"):
-            if (step := self.whole_steps.get(event["graph"])) and event["ts"] > step.event["ts"]:
+            if (step := whole_steps.get(event["graph"])) and event["ts"] > step.event["ts"]:
                 step.changed_later |= (
                     not event["counts"].keys().isdisjoint(("node.inserted", "node.removed"))
                 )
+        self.graphs += [
+            GraphMemory(each, tensors_of(each, compile)) for each in whole_steps.values()
+        ]
         # Dynamo abandons a joint graph when it restarts, so a compile need not list every one.
         if not listings and (graph := next(filter(_has_backward, compile.graphs.values()), None)):
             self.unlisted.append(
                 f"compile {graph.compile_id}" if graph.compile_id else f"graph {graph.id}"
             )
-
-    def graphs(self, log: Log) -> list[GraphMemory]:
-        """A pass can run long after the trace, so the nodes of a whole step are looked up again."""
-        return self.partitioned + [
-            GraphMemory(
-                each, tensors_of(each, find_compile(log, each.process, each.compile_id, each.graph))
-            )
-            for each in self.whole_steps.values()
-        ]
 
 
 def _has_backward(graph: Graph) -> bool:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-from graphlog.analysis.breakdown import Item, common_owner, owner_of, place_in, traced_sources
+from graphlog.analysis.breakdown import Item
 from graphlog.analysis.memory.listings import FREE, Listing
 from graphlog.format.attributions import COMPUTING
 from graphlog.format.events import GraphTensor, Place, Storage
 from graphlog.logs.model import Compile, Node
+from graphlog.logs.owners import common_owner, place_in
 
 
 @dataclass
@@ -119,10 +120,10 @@ def _owner(tensor: GraphTensor, listing: Listing, compile: Compile) -> Place | N
     """
     node = node_of(tensor, listing, compile)
     is_computed = not node or node.traced.get("op") in COMPUTING
-    if node and is_computed and ((owner := owner_of(node)) or node.is_backward):
+    if node and is_computed and ((owner := node.owner) or node.is_backward):
         return owner
     if is_computed and (given := place_in(tensor)):  # by the pass that made the node
         return given
     readers = [compile.node(listing.graph, name) for name in tensor["readers"]]
-    sources = [traced_sources(reader) if reader else [] for reader in readers]
+    sources = [reader.sources if reader else [] for reader in readers]
     return common_owner(chain.from_iterable(sources)) if all(sources) else None

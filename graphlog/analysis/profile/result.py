@@ -26,7 +26,7 @@ from graphlog.analysis.profile.shares import (
 )
 from graphlog.format.events import Place
 from graphlog.logs.profiler_trace import Trace, find_traces, read_trace
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 from graphlog.runtime.errors import GraphlogError
 
 TIME = Measure((*PHASES, "shared"), PHASES, noise=0.2)
@@ -135,7 +135,7 @@ def _has_several_modules(leaf: Leaf) -> bool:
 
 def profile(
     traces: str | os.PathLike[str],
-    log: Log,
+    run: Run,
     rank: int | None = None,
     each: Callable[[Join], None] | None = None,
 ) -> Profile:
@@ -144,7 +144,7 @@ def profile(
     It holds one trace at a time, and passes each join to `each`.
     """
     files, result, other_ranks = find_traces(traces), Profile(), set()
-    processes = read_schedules(log)
+    processes = read_schedules(run)
     for file in files:
         trace = read_trace(file)
         recorded = _process_of(trace, processes)

@@ -20,9 +20,8 @@ from graphlog.analysis.profile.shares import (
 )
 from graphlog.format import events
 from graphlog.format.events import Event
-from graphlog.logs.compiles import whole_compiles
 from graphlog.logs.model import Compile, Process
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 
 _MAX_SUBGRAPH_DEPTH = 8
 
@@ -65,11 +64,10 @@ class RecordedProcess:
     blocks: dict[str | None, Blocks] = field(default_factory=dict)
 
 
-def read_schedules(log: Log) -> list[RecordedProcess]:
+def read_schedules(run: Run) -> list[RecordedProcess]:
     processes: dict[Process, RecordedProcess] = {}
-    outside: dict[Process, Compile] = {}
-    modules = CompiledModules.of(log)
-    for compile in whole_compiles(log):
+    modules = CompiledModules.of(run)
+    for compile in run.compiles():
         recorded = processes.setdefault(compile.process, RecordedProcess(compile.process))
         for event in compile.events("run.started"):
             recorded.started = event["ts"]
@@ -85,26 +83,8 @@ def read_schedules(log: Log) -> list[RecordedProcess]:
             if block := modules.module_of(compile.process, compile.compile_id):
                 others = modules.other_paths(compile.process, compile.compile_id, block)
                 recorded.blocks[compile.compile_id] = Blocks(block, others)
-            recorded.schedules += schedules_of(compile)
-        else:
-            _merge(compile, outside.setdefault(compile.process, Compile(compile.process)))
-    for process, compile in outside.items():
-        processes[process].schedules += schedules_of(compile)
+        recorded.schedules += schedules_of(compile)
     return list(processes.values())
-
-
-def _merge(trace: Compile, merged: Compile) -> None:
-    """Outside torch.compile, a graph's trace, its passes and its code come as separate pieces that
-    name each other.
-    """
-    merged.context += trace.context
-    for graph in trace.graphs.values():
-        graph.compile = merged
-        known = merged.graphs.setdefault(graph.id, graph)
-        for name, node in graph.nodes.items() if known is not graph else ():
-            node.graph = known
-            if (earlier := known.nodes.setdefault(name, node)) is not node:
-                earlier.changes += node.changes
 
 
 def schedules_of(compile: Compile) -> Iterator[Schedule]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from graphlog.analysis.breakdown import owner_of, traced_sources
 from graphlog.format.events import Place
 from graphlog.logs.model import Node
 
@@ -44,45 +43,12 @@ class Call:
 
 
 def share_of(node: Node) -> Share:
-    sources = _sources(node)
     target = node.final.get("target", "")
     op = target.rpartition(".")[0] if target.count(".") == 2 else target  # without the overload
-    share = Share(_phase(node, sources), None, UNATTRIBUTED, op, node.graph.id, node.name)
-    if sources and all(source.traced.get("role") == "accumulation" for source in sources):
+    share = Share(node.phase, None, UNATTRIBUTED, op, node.graph.id, node.name)
+    if node.is_accumulation:
         return replace(share, instead=ACCUMULATION)
-    is_retraced = len(sources) == 1 and sources[0].graph.is_whole_step
-    owner = owner_of(sources[0] if is_retraced else node)
-    return replace(share, owner=owner, instead=None) if owner else share
-
-
-def _sources(node: Node) -> list[Node]:
-    """When a `make_fx` graph is compiled it is traced again, and only the first trace saw the
-    backward run.
-    """
-    sources = []
-    for source in traced_sources(node):
-        created = source.created or {}
-        origin = source.graph.compile.node(created.get("origin_graph"), created.get("origin_node"))
-        is_retrace = origin and origin.graph.is_whole_step and "role" not in source.traced
-        sources += traced_sources(origin) if origin and is_retrace else [source]
-    return list(dict.fromkeys(sources))
-
-
-def _phase(node: Node, sources: list[Node]) -> str:
-    """What a forward graph runs is forward, even a piece of the backward that the partitioner has
-    moved there.
-    """
-    if node.graph.purpose == "forward":
-        return FORWARD
-    if sources and all(source.traced.get("role") == "recompute" for source in sources):
-        return RECOMPUTE
-    if any(source.is_backward for source in sources) or (node.graph.compile_id or "").startswith(
-        "!"
-    ):
-        return BACKWARD
-    if node.graph.purpose == "backward":
-        return RECOMPUTE if sources else BACKWARD
-    return FORWARD
+    return replace(share, owner=node.owner, instead=None) if node.owner else share
 
 
 def as_called_by(caller: Share, share: Share, blocks: list[Place]) -> Share:

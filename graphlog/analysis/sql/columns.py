@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -46,7 +46,7 @@ class Columns:
         self._own: dict[str, set[str]] = {}
         self._taken = {*declared(), EXTRA}  # in lower case: SQL cannot tell `Size` from `size`
 
-    def learn(self, events: Iterable[dict[str, Any]]) -> None:
+    def learn(self, events: Iterable[Mapping[str, Any]]) -> None:
         known = declared().keys()
         for event in events:
             for name in sorted(event.keys() - known):
@@ -79,8 +79,8 @@ class Columns:
             )
         return types | ({EXTRA: "JSON"} if self.overflow else {})
 
-    def with_extra(self, event: dict[str, Any]) -> dict[str, Any]:
+    def with_extra(self, event: Mapping[str, Any]) -> dict[str, Any]:
         """The event with its overflow fields moved into `extra`."""
-        if extra := {name: event.pop(name) for name in list(event) if name in self.overflow}:
-            event[EXTRA] = extra
-        return event
+        extra = {name: value for name, value in event.items() if name in self.overflow}
+        rest = {name: value for name, value in event.items() if name not in extra}
+        return rest | {EXTRA: extra} if extra else rest

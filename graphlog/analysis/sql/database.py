@@ -10,7 +10,7 @@ import os
 import re
 import tempfile
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -18,23 +18,20 @@ from pathlib import Path
 
 import duckdb
 import msgspec
+import zstandard
 
 from graphlog.analysis.nodes import NodeRow, node_rows
-from graphlog.analysis.sql.columns import of_rows
-from graphlog.analysis.sql.staging import stage
-from graphlog.logs.files import MAX_LINE_BYTES
-from graphlog.logs.reader import Log
+from graphlog.analysis.sql.columns import Columns, of_rows
+from graphlog.logs.opener import MAX_LINE_BYTES
+from graphlog.logs.run import Run
 from graphlog.runtime.errors import GraphlogError
 
 Connection = duckdb.DuckDBPyConnection
 
 _BATCH = 2048
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_WHOLE_ROWS = re.compile(
-    r"\*|\b(describe|summarize|show|columns)\b|^\s*(from|table)\b|\(\s*events\s*\)"
-)
 # Making the view `nodes` takes as long as `check`, so it waits for a query that needs it.
-_without_nodes: weakref.WeakKeyDictionary[Connection, tuple[Log, Path]] = (
+_without_nodes: weakref.WeakKeyDictionary[Connection, tuple[Run, Path]] = (
     weakref.WeakKeyDictionary()
 )
 
@@ -44,25 +41,20 @@ def literal(text: object) -> str:
 
 
 @contextmanager
-def database(
-    log: Log, fields: Collection[str] | None = None, writable: Path | None = None
-) -> Iterator[Connection]:
-    """A database for the length of a block.
-
-    `fields` are the declared fields that will be read, if that is known.
-    """
+def database(run: Run, writable: Path | None = None) -> Iterator[Connection]:
+    """A database for the length of a block."""
     folder = tempfile.TemporaryDirectory(prefix="graphlog-")
-    with folder, _plain_errors(), _connect(log, Path(folder.name), fields, writable) as connection:
+    with folder, _plain_errors(), _connect(run, Path(folder.name), writable) as connection:
         yield connection
 
 
-def lasting_database(log: Log) -> Connection:
+def lasting_database(run: Run) -> Connection:
     """A database whose temporary files are removed when it and its relations are gone, or else at
     exit.
     """
     folder = tempfile.TemporaryDirectory(prefix="graphlog-")
     with ExitStack() as on_error, _plain_errors():
-        connection = _connect(log, Path(on_error.enter_context(folder)), None, None)
+        connection = _connect(run, Path(on_error.enter_context(folder)), None)
         weakref.finalize(connection, on_error.pop_all().close)
     # Before 1.5, a relation does not keep its connection alive.
     if re.match(r"1\.[0-4]\.", duckdb.__version__):
@@ -72,13 +64,7 @@ def lasting_database(log: Log) -> Connection:
 
 def relation(connection: Connection, sql: str) -> duckdb.DuckDBPyRelation:
     with _plain_errors():
-        answer = _bind(connection, sql)
-    # DuckDB 2 removed it, and `RecordedRun.query` promises it.
-    if not hasattr(type(answer), "fetchone"):
-        rows = answer.iter_rows()
-        members = {"__slots__": (), "fetchone": lambda self: next(rows, None)}
-        answer.__class__ = type("DuckDBPyRelation", (type(answer),), members)
-    return answer
+        return _bind(connection, sql)
 
 
 def _bind(connection: Connection, sql: str) -> duckdb.DuckDBPyRelation:
@@ -87,18 +73,18 @@ def _bind(connection: Connection, sql: str) -> duckdb.DuckDBPyRelation:
     except duckdb.CatalogException:
         if connection not in _without_nodes or "nodes" not in sql.lower():
             raise
-    log, folder = _without_nodes[connection]
+    run, folder = _without_nodes[connection]
     with open(path := folder / "nodes.jsonl", "wb") as file:
-        file.writelines(msgspec.json.encode(row) + b"\n" for row in node_rows(log))
-    connection.execute(f"CREATE VIEW nodes AS FROM {_read_json([path], of_rows(NodeRow))}")
+        file.writelines(msgspec.json.encode(row) + b"\n" for row in node_rows(run))
+    connection.execute(f"CREATE VIEW nodes AS FROM {_read_json(path, of_rows(NodeRow))}")
     del _without_nodes[connection]
     return connection.sql(sql)
 
 
-def _read_json(files: list[Path], columns: dict[str, str]) -> str:
+def _read_json(path: Path, columns: dict[str, str]) -> str:
     types = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in columns.items())
     return f"""read_json(
-        [{", ".join(map(literal, files))}], columns = {{{types}}}, format = 'newline_delimited',
+        {literal(path)}, columns = {{{types}}}, format = 'newline_delimited',
         maximum_object_size = {MAX_LINE_BYTES}, hive_partitioning = false, ignore_errors = true
     )"""
 
@@ -117,21 +103,18 @@ def _open(**config: str | bool) -> Connection:
     return duckdb.connect(config={**_OFFLINE, **config})
 
 
-def _connect(
-    log: Log, folder: Path, fields: Collection[str] | None, writable: Path | None
-) -> Connection:
-    files, columns = stage(log, folder, fields)
+def _connect(run: Run, folder: Path, writable: Path | None) -> Connection:
+    columns = _write_events(run, events := folder / "events.jsonl.zst")
     connection = _open(temp_directory=str(folder / "spill"))
     folders = ", ".join(literal(each) for each in (folder, writable) if each)
     connection.execute(f"""
         SET enable_progress_bar = false;
         SET allowed_directories = [{folders}];
-        SET allowed_paths = [{", ".join(literal(_readable(file.resolve())) for file in files)}];
         SET enable_external_access = false;
         SET lock_configuration = true;
-        CREATE VIEW events AS FROM {_read_json(files, columns.types())} WHERE v IS NOT NULL
+        CREATE VIEW events AS FROM {_read_json(events, columns.types())}
     """)
-    _without_nodes[connection] = log, folder
+    _without_nodes[connection] = run, folder
     return connection
 
 
@@ -149,8 +132,19 @@ def _plain_errors() -> Iterator[None]:
         raise GraphlogError(" ".join(re.split(r"\n+LINE \d+:", str(error))[0].split())) from None
 
 
-def _readable(path: Path) -> str:
-    return str(path).encode(errors="replace").decode()
+def _write_events(run: Run, path: Path) -> Columns:
+    """DuckDB's own reader is stricter than ours and does not count what it skips, so it gets a copy
+    of the valid lines.
+    """
+    columns = Columns()
+    columns.learn(run.events())
+    with open(path, "wb") as file:
+        if columns.overflow:
+            lines = (msgspec.json.encode(columns.with_extra(e)) + b"\n" for e in run.events())
+            file.writelines(map(zstandard.compress, lines))
+        else:
+            file.writelines(run.packed_lines())
+    return columns
 
 
 @dataclass
@@ -163,15 +157,11 @@ class Result:
 
 
 @contextmanager
-def query(log: Log, sql: str, *, as_json: bool = False) -> Iterator[Result]:
+def query(run: Run, sql: str, *, as_json: bool = False) -> Iterator[Result]:
     """Runs one SELECT. Lists and objects come as JSON text; with `as_json`, every value does."""
-    require_one_select(sql)
     sql = re.sub(r";[;\s]*(--[^\n']*\s*)?$", "", sql)  # it becomes a subquery
-    words = re.sub(r"count\s*\(\s*\*\s*\)", "", sql.lower())
-    with database(
-        log, None if _WHOLE_ROWS.search(words) else set(re.findall(r"\w+", words))
-    ) as connection:
-        log.progress.show("running the query")
+    with database(run) as connection:
+        run.progress.show("running the query")
         answer = _bind(connection, sql)
         kinds = [str(kind) for kind in answer.types]
         texts = [
@@ -182,7 +172,7 @@ def query(log: Log, sql: str, *, as_json: bool = False) -> Iterator[Result]:
         ]
         cursor = connection.execute(f"SELECT {', '.join(texts)} FROM ({sql}\n)")
         first = cursor.fetchmany(_BATCH)  # most errors come now, before anything is printed
-        log.progress.show("")
+        run.progress.show("")
         rows = chain(first, chain.from_iterable(iter(lambda: cursor.fetchmany(_BATCH), [])))
         numeric = [
             bool(re.fullmatch(r"\w*INT(EGER)?|DOUBLE|FLOAT|DECIMAL\(.*\)", kind)) for kind in kinds

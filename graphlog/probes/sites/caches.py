@@ -6,11 +6,14 @@ A reader finds a hit's graphs by that key.
 from __future__ import annotations
 
 import threading
-from typing import Any
+from typing import Any, cast
+
+import torch.fx.traceback as fx_traceback
 
 from graphlog.format.events import Event
 from graphlog.probes import torch_api
 from graphlog.probes.patching.patch import Patch
+from graphlog.probes.tracing.places import labels_of
 from graphlog.recording import dispatcher, spans
 
 
@@ -27,6 +30,8 @@ def _report(cache: str, answer: str, key: str | None) -> None:
         event = {"event": "cache.missed", "cache": cache, "reason": answer}
     if key and answer != "bypass":
         event["cache_key"] = key
+    if cache == "aot_autograd":  # labels around the compiled call reach none of Dynamo's nodes
+        event.update(cast(Event, labels_of(fx_traceback.current_meta.get("custom"))))
     dispatcher.emit([dispatcher.with_compile_id(event)], spans.current.span)
 
 

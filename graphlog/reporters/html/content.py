@@ -12,10 +12,9 @@ from graphlog.analysis.check.checker import Check
 from graphlog.analysis.check.findings import Finding, Group, cause, grouped
 from graphlog.analysis.check.rules import RULES
 from graphlog.analysis.check.rules.passes import advice
-from graphlog.analysis.check.whole_log import check_log
+from graphlog.analysis.coverage import Coverage
 from graphlog.analysis.memory.answer import memory_of
-from graphlog.logs.compiles import whole_compiles
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 from graphlog.reporters.html.drawing import FLAGS, STORIES_PER_BLOB
 from graphlog.reporters.html.heading import heading
 from graphlog.reporters.html.label_coverage import LabelCoverage
@@ -27,48 +26,33 @@ from graphlog.reporters.text.summary import title
 from graphlog.runtime.errors import GraphlogError
 from graphlog.version import __version__
 
-_EVENTS_KEPT = 300_000  # a log up to this size is decoded once for both passes
 
-
-def gather(
-    log: Log, blobs: Blobs, rank: int | None, max_nodes: int, trace: str | None
-) -> dict[str, Any]:
+def gather(run: Run, blobs: Blobs, max_nodes: int, trace: str | None) -> dict[str, Any]:
     """The overview's data; each graph's goes to `blobs`.
 
-    `rank` and `max_nodes` do not limit the findings.
+    `max_nodes` does not limit the findings.
     """
-    run = summary.summarise(log)
-    ranks = sorted(number for group in run["groups"] for number in group["ranks"])
-    if rank is not None and rank not in ranks:
-        known = wording.ranks(ranks) if ranks else "no events"
-        raise GraphlogError(f"rank {rank} is not in the log, which has {known}")
-    if run["events"] <= _EVENTS_KEPT:
-        log.keep_events()
-    time = None if trace is None else TimeCosts(trace, log, rank)
-    log.progress.show("checking")
+    ranks, coverage = run.ranks, Coverage(run)
+    time = None if trace is None else TimeCosts(trace, run, run.chosen_rank)
+    run.progress.show("checking")
     check = Check()
-    findings = list(check_log(check, log))
+    findings = list(check.findings(run))
     groups = grouped(findings)
-    selection = GraphSelection(blobs, _numbered(findings, groups), max_nodes, log.progress)
+    selection = GraphSelection(blobs, _numbered(findings, groups), max_nodes, run.progress)
     labels, has_sizes = LabelCoverage(), False
-    for compile in whole_compiles(log):
-        if rank in (None, compile.process.rank):
-            selection.add(compile)
-            labels.add(compile)
-            if time:
-                time.add(compile)
-            has_sizes |= bool(compile.events("tensors.listed"))
-    costs, notices = [time.costs()] if time else [], [*log.problems(), *selection.notices()]
+    for compile in run.compiles():
+        selection.add(compile)
+        labels.add(compile)
+        if time:
+            time.add(compile)
+        has_sizes |= bool(compile.events("tensors.listed"))
+    costs, notices = [time.costs()] if time else [], [*run.problems, *selection.notices()]
     try:
-        costs += [memory_costs(memory_of(log, rank))] if has_sizes else []
+        costs += [memory_costs(memory_of(run))] if has_sizes else []
     except GraphlogError as error:
         notices.append(f"saved memory is not shown: {error}")
-    if rank is not None and ranks[1:]:
-        notices.append(
-            f"only the graphs of rank {rank} are drawn; the findings are those of every rank"
-        )
-    return _about(run, ranks) | {
-        **heading(groups, check.coverage),
+    return _about(summary.summarise(run), ranks) | {
+        **heading(groups, check, coverage),
         "notices": list(dict.fromkeys(notices)),
         "findings": [_finding(group, len(ranks) > 1) for group in groups],
         "graphs": selection.entries(),

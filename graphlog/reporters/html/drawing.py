@@ -15,7 +15,7 @@ from graphlog.analysis.check.findings import Finding
 from graphlog.format.attributions import Located
 from graphlog.format.labels import users_labels
 from graphlog.logs.model import Graph, Node
-from graphlog.logs.reader import Progress
+from graphlog.logs.run import Progress
 from graphlog.reporters.html import node_facts
 from graphlog.reporters.html.packing import Blobs, Table
 from graphlog.reporters.html.placement import backward_nodes, in_order

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphlog.analysis import wording
-from graphlog.analysis.check.coverage import Coverage
+from graphlog.analysis.check.checker import Check
 from graphlog.analysis.check.findings import Group
+from graphlog.analysis.coverage import Coverage
 from graphlog.reporters.text.conclusion import counts_by_severity, runs_judged
 
 
-def heading(groups: Sequence[Group], coverage: Coverage) -> dict[str, Any]:
-    gaps = coverage.gaps()
+def heading(groups: Sequence[Group], check: Check, coverage: Coverage) -> dict[str, Any]:
+    gaps = coverage.gaps_or_no_graph()
     severities = {group.first["severity"] for group in groups}
     is_doubtful = "warning" in severities or gaps or coverage.fallbacks
     return {
@@ -20,7 +21,9 @@ def heading(groups: Sequence[Group], coverage: Coverage) -> dict[str, Any]:
         "tone": "error" if "error" in severities else "warning" if is_doubtful else "good",
         "run": "; ".join(runs_judged(coverage)) or "an unknown run",
         "gaps": [gap._asdict() for gap in gaps],
-        "caveats": [caveat for caveat in coverage.caveats() if not caveat.startswith("not seen: ")],
+        "caveats": [
+            caveat for caveat in check.caveats(coverage) if not caveat.startswith("not seen: ")
+        ],
     }
 
 
@@ -30,10 +33,10 @@ def _conclusion(groups: Sequence[Group], coverage: Coverage) -> str:
     The gaps are listed under it, and each graph gives its own node count.
     """
     counts = counts_by_severity(groups).values()
-    if not counts and not coverage.nodes and coverage.why_nothing():
+    if not counts and not coverage.saw_a_graph:
         return "nothing to check"
     on_ranks = f" on {wording.ranks(coverage.ranks)}" if len(coverage.ranks) > 1 else ""
-    if coverage.gaps():
+    if coverage.gaps_or_no_graph():
         return (
             f"incomplete: {', '.join(counts) or 'nothing wrong'} in the part that was "
             f"seen{on_ranks}"

@@ -8,7 +8,6 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from graphlog.analysis import wording
-from graphlog.analysis.breakdown import owner_of
 from graphlog.analysis.stages import Stage, label_coverage
 from graphlog.format.attributions import COMPUTING, sources_of
 from graphlog.logs.model import Compile, Node
@@ -84,7 +83,7 @@ def _lost_keys(node: Node, time: int) -> set[str]:
     if state["event"] in ("node.erased", "node.merged") or state.get("op") not in COMPUTING:
         return set()
     sources = [
-        owner_of(node) or {},
+        node.owner or {},
         *(source for event in changes if "lost" in event for source in sources_of(event)),
     ]
     return {key for source in sources for key in source.get("custom", ())} - state.get(

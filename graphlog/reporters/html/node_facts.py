@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from graphlog.analysis.breakdown import owner_of
 from graphlog.analysis.check.findings import Finding
 from graphlog.format.attributions import Located
 from graphlog.logs import lineage
@@ -23,13 +22,11 @@ def is_erased(node: Node) -> bool:
 
 def true_owner(node: Node, finding: Finding | None) -> Located | None:
     """None where it is unknown, and for forward code that has its own attribution."""
-    if finding and finding["owner"] is not None:
-        return finding["owner"]
     if "role" in node.traced or "owner" in node.traced:
-        return node.traced.get("owner")
+        return node.owner
     if not node.changes:
         return None
-    owner = owner_of(node)
+    owner = node.owner
     return (
         owner
         if owner and any(node.final.get(key) != value for key, value in owner.items())

@@ -8,7 +8,7 @@ import os
 from importlib.resources import files
 from string import Template
 
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 from graphlog.reporters.html.content import gather
 from graphlog.reporters.html.packing import Blobs
 from graphlog.runtime.output import REPORT, replacing
@@ -48,16 +48,15 @@ _SCRIPTS = (
 
 
 def write(
-    log: Log,
+    run: Run,
     output: str | os.PathLike[str],
-    rank: int | None = None,
     max_nodes: int = MAX_NODES,
     trace: str | None = None,
 ) -> int:
     """Returns the file's size in bytes."""
-    with replacing(output, REPORT, log.files) as temporary:
+    with replacing(output, REPORT, run.files) as temporary:
         blobs = Blobs()
-        blobs.add(gather(log, blobs, rank, max_nodes, trace))  # the overview is the last one
+        blobs.add(gather(run, blobs, max_nodes, trace))  # the overview is the last one
         styles = "\n".join(_asset("styles", f"{name}.css") for name in _STYLES)
         scripts = "\n".join(_asset("scripts", f"{name}.js") for name in _SCRIPTS)
         # Whatever comes from the log is in base64, so none of it can be read as markup.

@@ -9,7 +9,7 @@ from typing import Any
 from graphlog.analysis import wording
 from graphlog.format.graph_purposes import TORCH_INTERNAL
 from graphlog.logs.model import Compile, Graph
-from graphlog.logs.reader import Progress
+from graphlog.logs.run import Progress
 from graphlog.reporters.html.drawing import Drawing, NodeFindings
 from graphlog.reporters.html.packing import Blobs
 from graphlog.reporters.html.placement import root_of

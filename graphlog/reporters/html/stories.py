@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from graphlog.analysis.story import story
+from graphlog.analysis.explanation import explanation_of
 from graphlog.logs import lineage
 from graphlog.logs.model import Node
 from graphlog.reporters.html.node_facts import names
@@ -19,7 +19,7 @@ def linked_story(node: Node) -> tuple[Any, list[tuple[str, str]]]:
     Only nodes that the log relates to this one count, because a name such as `to` or `view` is also
     a plain word.
     """
-    lines = story(node)
+    lines = explanation_of(node)
     text = " ".join(line[1] for line in lines)
     related = dict.fromkeys(other for other in _related(node) if other and other is not node)
     return lines, [

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from graphlog.analysis import wording
-from graphlog.analysis.breakdown import Grouping, Item, traced_sources
+from graphlog.analysis.breakdown import Grouping, Item
 from graphlog.analysis.profile import result
 from graphlog.analysis.profile.join import Join
 from graphlog.analysis.profile.shares import PHASES
 from graphlog.logs.model import Compile, Process
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Run
 from graphlog.reporters.html.costs import Costs, Leaf, NodeName, Share
 from graphlog.reporters.html.placement import root_of
 from graphlog.reporters.text.breakdown import duration
@@ -25,7 +25,7 @@ class TimeCosts:
     Give it every compile with `add`.
     """
 
-    def __init__(self, traces: str | os.PathLike[str], log: Log, rank: int | None) -> None:
+    def __init__(self, traces: str | os.PathLike[str], run: Run, rank: int | None) -> None:
         # A rank that recorded nothing is joined to another rank's graphs.
         processes: dict[int, Process] = {}
 
@@ -33,7 +33,7 @@ class TimeCosts:
             process = join.recorded.process
             processes[process.rank if join.trace.rank is None else join.trace.rank] = process
 
-        self._profile = result.profile(traces, log, rank, note_process)
+        self._profile = result.profile(traces, run, rank, note_process)
         self._rank = self._profile.slowest_rank()
         self._process = processes[self._rank]
         self._leaves = [leaf for leaf in self._profile.leaves if leaf.rank == self._rank]
@@ -51,9 +51,7 @@ class TimeCosts:
         for node in compile.nodes():
             if (node.graph.id, node.name) in self._timed:
                 elsewhere = [
-                    each
-                    for each in traced_sources(node)
-                    if root_of(each.graph) != root_of(node.graph)
+                    each for each in node.sources if root_of(each.graph) != root_of(node.graph)
                 ]
                 self._origins[node.graph.id, node.name] = [
                     (each.graph.id, each.name) for each in elsewhere

@@ -10,10 +10,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from graphlog.analysis import wording
-from graphlog.analysis.check.coverage import Coverage
+from graphlog.analysis.check.checker import Check
 from graphlog.analysis.check.findings import Finding, Group
 from graphlog.analysis.check.rules import RULES
 from graphlog.analysis.check.rules.passes import advice
+from graphlog.analysis.coverage import Coverage
 from graphlog.format.attributions import module_family
 from graphlog.reporters.text.conclusion import closing_lines
 from graphlog.reporters.text.terminal import Paint, plain
@@ -24,7 +25,12 @@ _MAX_MESSAGE = 200
 
 
 def render(
-    groups: Sequence[Group], coverage: Coverage, paint: Paint = plain, *, notes: bool = False
+    groups: Sequence[Group],
+    check: Check,
+    coverage: Coverage,
+    paint: Paint = plain,
+    *,
+    notes: bool = False,
 ) -> str:
     """With `notes`, warnings and notes are shown in full, as errors always are."""
     lines: list[str] = []
@@ -49,7 +55,7 @@ def render(
             f"{paint(f'note[{rule}]', 'note')}: {RULES[rule].title} "
             f"({wording.plural(count, 'node')})"
         )
-    return "\n".join([*lines, *closing_lines(groups, coverage, paint)])
+    return "\n".join([*lines, *closing_lines(groups, check, coverage, paint)])
 
 
 def print_json(findings: Iterator[Finding], totals: Callable[[], dict[str, object]]) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TextIO
 
-from graphlog.logs.reader import Progress
+from graphlog.logs.run import Progress
 from graphlog.runtime.stderr import printable
 
 if TYPE_CHECKING:
@@ -59,8 +59,7 @@ class ProgressBar(Progress):
         self._done += size
         if self._done < self._total:
             self.show(f"reading {self._total / 1e6:,.0f} MB", 100 * self._done // self._total)
-        else:  # a command may read the log again
-            self._done = 0
+        else:
             self.show("")
 
     def show(self, step: str, percent: int | None = None) -> None:

@@ -10,7 +10,7 @@ from torch.fx.traceback import annotate, preserve_node_meta
 
 import graphlog
 from graphlog.analysis.nodes import node_rows
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Files, Run
 from support import cli, named, write_log
 
 
@@ -40,7 +40,11 @@ def logs(tmp_path_factory):
 
 
 def test_a_merged_view_is_a_note_and_a_merged_computation_is_a_line(logs):
-    rows = [row for row in node_rows(Log([logs[12]])) if row["rule"] == "merged-across-labels"]
+    rows = [
+        row
+        for row in node_rows(Run.read(Files([logs[12]])))
+        if row["rule"] == "merged-across-labels"
+    ]
     assert {(row["target"], row["severity"]) for row in rows} == {
         ("aten.unsqueeze.default", "note"),
         ("aten.cos.default", "warning"),
@@ -76,5 +80,5 @@ def test_a_users_pass_has_its_own_name_and_its_own_advice(tmp_path):
         and "before bucket runs" in text
         and "partitioner" not in text
     )
-    (view,) = [row for row in node_rows(Log.of_events(run.events)) if row["node"] == "view"]
+    (view,) = [row for row in node_rows(Run.of_events(run.events)) if row["node"] == "view"]
     assert (view["custom"], view["owner"]["custom"]) == ({}, {"stage": 0})

@@ -33,7 +33,9 @@ def torchrun(folder, *options, **env):
 
 
 def ranks_by_run(folder):
-    runs = [run for run in (folder / "graphlog-runs").iterdir() if run.name != "latest" and run.is_dir()]
+    runs = [
+        run for run in (folder / "graphlog-runs").iterdir() if run.name != "latest" and run.is_dir()
+    ]
     return [
         sorted(int(file.name.split("-")[0].removeprefix("rank")) for file in run.iterdir())
         for run in runs

@@ -4,13 +4,13 @@ import pytest
 
 import graphlog
 from graphlog.analysis.nodes import NodeRow, node_rows
-from graphlog.logs.reader import Log
+from graphlog.logs.run import Files, Run
 from graphlog.runtime.errors import GraphlogError
 from support import cli, write_log
 
 
 def test_each_node_has_one_row_with_its_owner_and_the_finding_of_check(demo_log, events):
-    rows = {(row["graph"], row["node"]): row for row in node_rows(Log([demo_log]))}
+    rows = {(row["graph"], row["node"]): row for row in node_rows(Run.read(Files([demo_log])))}
     named = {(e["graph"], e["node"]) for e in events if "node" in e and e["purpose"] != "pattern"}
     assert rows.keys() == named - {
         (e["graph"], e["node"]) for e in events if e["event"] == "meta.changed" and "old_name" in e
@@ -25,7 +25,7 @@ def test_each_node_has_one_row_with_its_owner_and_the_finding_of_check(demo_log,
 
 
 def test_the_view_has_the_same_rows(demo_log):
-    rows = list(node_rows(Log([demo_log])))
+    rows = list(node_rows(Run.read(Files([demo_log]))))
     assert json.loads(cli("query", "--json", "FROM nodes", demo_log).stdout) == rows
     run = graphlog.read(demo_log)
     assert run.query("SELECT count(*) FROM events").fetchone()[0] > len(rows)

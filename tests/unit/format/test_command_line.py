@@ -1,5 +1,3 @@
-import gzip
-import json
 import shlex
 
 import pytest

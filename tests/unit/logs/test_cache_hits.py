@@ -10,10 +10,9 @@ import json
 import shutil
 
 import pytest
+from graphlog.logs.run import Files, Run
 
 import graphlog
-from graphlog.logs.compiles import whole_compiles
-from graphlog.logs.reader import Log
 from support import ROOT, cli, named, write_log
 
 
@@ -170,7 +169,7 @@ def test_a_hit_on_an_earlier_compile_of_the_process_gets_graphs_of_its_own(recor
         [f for f in findings(run, "graph") if f["compile_id"] == each] for each in ("0/0", "1/0")
     )
     assert [found | {"compile_id": "0/0"} for found in second] == first != []
-    one, other = (compile for compile in whole_compiles(Log.find([run])) if compile.compile_id)
+    one, other = (compile for compile in Run.read(Files.find([run])).compiles() if compile.compile_id)
     assert one.graphs.keys().isdisjoint(other.graphs)
     origins = {node.created.get("origin_graph") for node in other.nodes() if node.created}
     assert origins == {None, "dynamo-99"}
@@ -216,5 +215,5 @@ def test_events_that_this_version_does_not_know_are_borrowed_too(recorded, save)
             first.index(phase) + 1, phase | {"event": "bucket.formed", "artifact": "bucketing"}
         )
     save(first)
-    borrowed = named(Log.find([save(recorded["second"])]).events(), "bucket.formed", run="second")
+    borrowed = named(Run.read(Files.find([save(recorded["second"]))]).events(), "bucket.formed", run="second")
     assert [event["phase"] for event in borrowed] == ["partition", "backward"]

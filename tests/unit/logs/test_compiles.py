@@ -1,8 +1,8 @@
 from collections import Counter
 
 from graphlog.logs.compiles import find_compile, stream_compiles, whole_compiles
+
 from graphlog.logs.model import Process
-from graphlog.logs.reader import Log
 from graphlog.logs.run import Run
 
 

@@ -18,7 +18,7 @@ from torch.utils.checkpoint import checkpoint
 import graphlog
 from graphlog.analysis.stages import label_coverage
 from graphlog.format.schema import json_schema
-from graphlog.logs.compiles import stream_compiles
+from graphlog.logs.run import Run
 from support import ROOT, cli, named, write_log
 
 
@@ -95,7 +95,9 @@ def test_the_log_has_the_partitioned_graphs_as_they_are(block):
 
 def test_label_coverage_counts_subgraphs_too(block):
     run, (forward, _) = block
-    stages = [stage for each in stream_compiles(run.events) for stage in label_coverage(each)]
+    stages = [
+        stage for each in Run.of_events(run.events).compiles() for stage in label_coverage(each)
+    ]
     assert [stage.name for stage in stages] == [
         "dynamo",
         "joint",

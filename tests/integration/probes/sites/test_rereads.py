@@ -17,7 +17,7 @@ from torch.fx.traceback import annotate, preserve_node_meta
 import graphlog
 import programs
 import titan
-from graphlog.logs.compiles import stream_compiles
+from graphlog.logs.run import Run
 from programs import param
 from support import cli, named, write_log
 
@@ -257,7 +257,7 @@ def test_dynamos_graph_is_logged_as_the_backend_gets_it():
         )
     nodes = [
         node
-        for compile in stream_compiles(run.events)
+        for compile in Run.of_events(run.events).compiles()
         for node in compile.nodes()
         if not node.is_dead
     ]

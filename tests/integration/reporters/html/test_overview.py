@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from graphlog.analysis.stages import label_coverage
-from graphlog.logs.compiles import stream_compiles
+from graphlog.logs.run import Run
 from support import FORWARD, cli, named, write_log
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -56,7 +56,7 @@ def test_the_answer_is_on_the_first_screen(report, demo, width):
 
 
 def test_coverage_is_drawn_for_each_stage(report, demo):
-    stages = [stage for each in stream_compiles(demo) for stage in label_coverage(each)]
+    stages = [stage for each in Run.of_events(demo).compiles() for stage in label_coverage(each)]
     assert len(stages) > 2
     page = report(demo)
     expect(page.locator(".stage .nodes")).to_contain_text([str(stage.total) for stage in stages])

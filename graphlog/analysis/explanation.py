@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlog.analysis import pass_story, wording
+from graphlog.analysis import pass_history, wording
 from graphlog.analysis.check.checker import Check
 from graphlog.analysis.check.rules.attribution import describe_donor, describe_leak
 from graphlog.analysis.check.rules.base import is_size_arithmetic
 from graphlog.analysis.check.rules.passes import describe_replaced
-from graphlog.analysis.pass_story import Line
+from graphlog.analysis.pass_history import Line
 from graphlog.format.attributions import ASPECTS, COMPUTING
 from graphlog.format.events import Event, Place, verdict_of
 from graphlog.format.labels import users_labels
@@ -34,11 +34,11 @@ _ROLES = {
 }
 
 
-def story(node: Node) -> list[Line]:
+def explanation_of(node: Node) -> list[Line]:
     """It opens with the answer, and goes on to how that came about."""
     if not node.graph.compile.has_passes:
         return [*_answer(node), *_tracing(node), *_copy_step(node), *_afterwards(node)]
-    past = list(pass_story.past(node))
+    past = list(pass_history.past(node))
     tracing = (
         [*_tracing(node), *_copy_step(node)]
         if node.created or node.verdict or node.other("node.renamed")
@@ -49,9 +49,9 @@ def story(node: Node) -> list[Line]:
         *_answer(node),
         *tracing,
         *_afterwards(node),
-        *pass_story.changes(node),
+        *pass_history.changes(node),
         *past,
-        *pass_story.future(node),
+        *pass_history.future(node),
     ]
 
 
@@ -176,7 +176,9 @@ def _afterwards(node: Node) -> Iterator[Line]:
 
 def _answer(node: Node) -> Iterator[Line]:
     traced, found = node.traced, Check().of_node(node)
-    owner = traced.get("owner") or pass_story.inherited_owner(node)
+    # A forward node that still has its own attribution needs no line about its owner.
+    is_its_own = node.sources == [node] and not {"role", "owner"} & traced.keys()
+    owner = None if is_its_own else node.owner
     yield from _true_owner(node, owner)
     if found:
         yield found["severity"], f"[{found['rule']}] {found['message']}"
@@ -214,15 +216,6 @@ def _true_owner(node: Node, owner: Place | None) -> Iterator[Line]:
         yield "traced in", f"{wording.place(created)}, as graphlog saw it"
     elif node.is_tagged_backward and traced.get("op") in COMPUTING:
         yield "true owner", "unknown"
-    elif (
-        (node.created or node.verdict)
-        and traced.get("op") in COMPUTING
-        and not node.graph.purpose.endswith("autograd")
-    ):
-        yield (
-            "forward",
-            "it is its own owner; what it has is PyTorch's record, and graphlog has no other",
-        )
 
 
 def _why_allowed(node: Node) -> str:

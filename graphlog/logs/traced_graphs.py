@@ -1,6 +1,4 @@
-"""Whether each graph that a compile ends up with is in the log whole, with the evidence to judge
-it.
-"""
+"""Whether all nodes of each graph are in the log, with the evidence to judge them."""
 
 from __future__ import annotations
 
@@ -15,13 +13,13 @@ class TracedGraph(NamedTuple):
     """A joint, make_fx, inference or export graph, together with its subgraphs."""
 
     id: str
-    is_whole: bool
+    is_complete: bool
+    has_nodes: bool
     # It has backward nodes, and no probe said which forward code any of them belongs to.
     lacks_owners: bool
 
 
 def traced_graphs(compile: Compile) -> Iterator[TracedGraph]:
-    """Leaves out a graph that was traced earlier and is only changed or read again here."""
     copy_sizes = {event["joint"]: event["node_count"] for event in compile.events("copy.started")}
     members: dict[str, list[Graph]] = {}
     for graph in compile.graphs.values():
@@ -33,15 +31,21 @@ def traced_graphs(compile: Compile) -> Iterator[TracedGraph]:
         if "error" in finished or any(graph.is_pattern for graph in graphs):
             continue
         nodes = [node for graph in graphs for node in graph.nodes.values()]
+        has_nodes = any(node.traced.get("op") in COMPUTING for node in nodes)
         verdicts = sum(node.verdict is not None for node in nodes)
         if verdicts or root in copy_sizes or (outermost.purpose == "joint" and outermost.started):
-            yield TracedGraph(root, verdicts == copy_sizes.get(root), _lacks_owners(nodes))
+            yield TracedGraph(
+                root, verdicts == copy_sizes.get(root), has_nodes, _lacks_owners(nodes)
+            )
         elif outermost.started or finished:
             created = sum(node.created is not None for node in outermost.nodes.values())
             # Export and others add nodes after the trace has ended, so there can be more than it
             # counted.
             yield TracedGraph(
-                root, bool(finished) and created >= finished["node_count"], _lacks_owners(nodes)
+                root,
+                bool(finished) and created >= finished["node_count"],
+                has_nodes,
+                _lacks_owners(nodes),
             )
 
 

@@ -15,7 +15,7 @@ from graphlog.analysis.check.rules.passes import (
     describe_replaced,
 )
 from graphlog.format.attributions import ASPECTS, module_family
-from graphlog.format.events import Event, Place
+from graphlog.format.events import Event
 from graphlog.logs import lineage
 from graphlog.logs.model import Node
 
@@ -45,14 +45,6 @@ def past(node: Node) -> Iterator[Line]:
             f"{_named(each)} = {each.traced.get('target')}, {_how(each)}: "
             f"{wording.place(each.traced)}",
         )
-
-
-def inherited_owner(node: Node) -> Place | None:
-    """The true owner of the nearest node that it comes from, if it stands for that node alone."""
-    chain = lineage.ancestors(node) if node.graph.compile.has_passes else []
-    if not all(len(each.parents) == 1 for each in (node, *chain[:-1])):
-        return None
-    return next((each.traced["owner"] for each in chain if "owner" in each.traced), None)
 
 
 def changes(node: Node) -> Iterator[Line]:

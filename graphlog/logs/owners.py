@@ -1,0 +1,137 @@
+"""Works out the owner and the phase of a node in any graph. Ask the `Node` for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import TYPE_CHECKING, cast
+
+from graphlog.format.attributions import COMPUTING, Located, is_generated_file
+from graphlog.format.events import Place
+from graphlog.logs import lineage
+
+if TYPE_CHECKING:
+    from graphlog.logs.model import Node
+
+FORWARD, BACKWARD, RECOMPUTE = "forward", "backward", "recompute"
+
+
+def sources_of(node: Node) -> list[Node]:
+    sources, seen, queue = [], {node}, [node]
+    for each in queue:
+        earlier = _made_from(each)
+        if earlier is None:
+            sources.append(each)
+            continue
+        if not earlier or None in earlier:
+            return []
+        for other in filter(None, earlier):
+            if other not in seen:
+                seen.add(other)
+                queue.append(other)
+    return sources
+
+
+def _made_from(node: Node) -> list[Node | None] | None:
+    """The nodes whose work this one took over, with None for one that the log lacks.
+
+    None if the node is itself as it was traced.
+    """
+    compile = node.graph.compile
+    if node.graph.is_pattern:
+        return []
+    if "role" in node.traced:
+        return None
+    # A regenerated view has the module of the op that happens to use it.
+    if replay := node.other("meta.copied"):
+        return [compile.from_node(replay)]
+    lost = (event for event in node.changes if event["event"] == "meta.lost")
+    made = lineage.creation_by_pass(node) or next(lost, None) or node.other("node.inserted") or {}
+    if "replaced_count" in made:
+        return []
+    if "replaced" in made:
+        return [compile.node(other.get("graph"), other.get("node")) for other in made["replaced"]]
+    if "from_node" in made:
+        return [compile.from_node(made)]
+    # When a make_fx graph is compiled it is traced again, and only the first trace saw the backward
+    # run. A node that a backend inserted has an owner only through the node that it replaced.
+    created = node.created or {}
+    origin = compile.node(created.get("origin_graph"), created.get("origin_node"))
+    if origin and (origin.graph.is_whole_step or not origin.created):
+        return [origin]
+    return None if node.was_traced else []
+
+
+def common_owner(sources: Iterable[Node]) -> Place | None:
+    """What the owners of some traced nodes have in common. None if one of the owners is unknown."""
+    owners = [_owner_as_traced(n) for n in sources if n.traced.get("role") != "accumulation"]
+    if not owners or None in owners:
+        return None
+    return in_common(cast(list[Place], owners)) or None
+
+
+def _owner_as_traced(node: Node) -> Place | None:
+    traced = node.traced
+    owner: Place | None
+    if "role" in traced or "owner" in traced:
+        owner = traced.get("owner")
+    elif node.is_tagged_backward or node.graph.compile.is_compiled_autograd:
+        return None  # backward code that has only PyTorch's own attribution
+    else:
+        owner = place_in(node.created or traced)
+    # PyTorch gives no module to the operators in the forward of the module that it compiles.
+    block = node.graph.compile.module
+    if owner is not None and block and "module" not in owner and traced.get("op") in COMPUTING:
+        return owner | {"module": block}
+    return owner
+
+
+def phase_of(node: Node) -> str:
+    """What a forward graph runs is forward, even a piece of the backward that the partitioner has
+    moved there.
+    """
+    sources = node.sources
+    if node.graph.purpose == "forward":
+        return FORWARD
+    if sources and all(source.traced.get("role") == "recompute" for source in sources):
+        return RECOMPUTE
+    if any(source.is_backward for source in sources) or node.graph.compile.is_compiled_autograd:
+        return BACKWARD
+    if node.graph.purpose == "backward":
+        return RECOMPUTE if sources else BACKWARD
+    return FORWARD
+
+
+def place_in(event: Located) -> Place | None:
+    """The labels, module and line that an event has.
+
+    A line of the code that FX generates is nobody's.
+    """
+    is_generated = is_generated_file(event.get("file", ""))
+    keys = [key for key in Place.__annotations__ if not (is_generated and key in ("file", "line"))]
+    return cast(Place, {key: event[key] for key in keys if key in event}) or None
+
+
+def in_common(owners: list[Place]) -> Place:
+    first, common = owners[0], Place()
+    if all(owner == first for owner in owners):
+        return first
+    levels = zip(*(owner.get("module", "").split(".") for owner in owners), strict=False)
+    if module := ".".join(
+        names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)
+    ):
+        common["module"] = module
+    if kind := next((o.get("module_class") for o in owners if o.get("module", "") == module), None):
+        common["module_class"] = kind
+    if "line" in first and all(
+        (o.get("file"), o.get("line")) == (first["file"], first["line"]) for o in owners
+    ):
+        common["file"], common["line"] = first["file"], first["line"]
+    labels = first.get("custom", {}).items()
+    if shared := {
+        k: v
+        for k, v in labels
+        if all((k, v) in owner.get("custom", {}).items() for owner in owners)
+    }:
+        common["custom"] = shared
+    return common
