@@ -158,6 +158,8 @@ def read(*logs: _Path | Iterable[_Path]) -> RecordedRun:
     if logs and not paths:
         raise GraphlogError("the list of logs is empty")
     files = Files.find([os.path.expanduser(path) for path in paths])
+    if stream := next((file for file in files.paths if not file.is_file()), None):
+        raise GraphlogError(f"cannot read {stream}: it is not a regular file")
     # The working folder and `latest` can change before a cache hit is looked up.
     run = Run.read(Files([file.resolve() for file in files.paths]))
     if run.problems:

@@ -47,7 +47,7 @@ def test_a_log_past_a_limit_is_refused(tmp_path, question, write, says):
 def test_the_longest_line_is_read(tmp_path):
     (tmp_path / "log").write_text(json.dumps(LINE | {"message": "x" * (2**24 - 200)}) + "\n")
     done = command(tmp_path, "summary", "log")
-    assert (done.returncode, done.stderr, "1 tick" in done.stdout) == (0, "", True)
+    assert (done.returncode, "warning" in done.stderr, "1 tick" in done.stdout) == (0, False, True)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Whatever a release made public is still there.
 
-tests/data/public-surface.json lists it. A release adds its new entries to that file, and nothing is
-ever taken out.
+tests/data/public-surface.json lists it. An entry goes only with an upgrade step in CHANGELOG.md.
 """
 
 import dataclasses
@@ -118,7 +117,7 @@ def settings(tmp_path):
     values |= {
         "events": "tick",
         "modules": "layers",
-        "max_size": "1MB",
+        "max_size": "1MiB",
         "otel_level": "summary",
         "repair": "1",
     }

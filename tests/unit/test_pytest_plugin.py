@@ -87,12 +87,11 @@ def test_it_says_what_it_did_not_see_or_compile(replaying):
         """
     )
     result = replaying.runpytest_subprocess("--graphlog")
-    result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*not seen: compile 1/0 had a cache hit*GRAPHLOG_FRESH=1*"])
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*incomplete: compile 1/0 had a cache hit*GRAPHLOG_FRESH=1*"])
     result.stdout.fnmatch_lines(
         ["graphlog: f (m.py:3) ran eagerly: a side effect", "*checked 1 graph in 1 of 1 test"]
     )
-    replaying.runpytest_subprocess("--graphlog", "-W", "error").assert_outcomes(failed=1)
 
 
 def test_it_warns_when_code_was_compiled_before_the_tests(replaying):

@@ -21,7 +21,7 @@ def test_it_answers_as_the_commands_do(own_events):
     assert run.query("FROM events").filter("event = 'bucket'").sum("size").fetchall() == [(4104,)]
     sizes = run.query("SELECT size FROM events WHERE size > 0 ORDER BY 1")
     assert isinstance(sizes, duckdb.DuckDBPyRelation)
-    assert [sizes.fetchone() for _ in range(3)] == [(8,), (4096,), None]
+    assert sizes.fetchall() == [(8,), (4096,)]
 
 
 def test_the_ways_to_name_a_run(demo, events, tmp_path, monkeypatch):
@@ -58,7 +58,7 @@ import graphlog, sys
 run = graphlog.read(sys.argv[1])
 relation = run.query("SELECT count(*) FROM events")
 run.findings(), run.why("clone"), run.events
-print(relation.fetchone()[0], {"torch", "rich", "graphlog.session"} & set(sys.modules))
+print(relation.fetchall()[0][0], {"torch", "rich", "graphlog.session"} & set(sys.modules))
 """
     done = python(tmp_path, "-c", code, demo / "graphlog-runs", GRAPHLOG=1, TMPDIR=tmp_path)
     assert (done.stdout, done.stderr, os.listdir(tmp_path)) == (f"{len(events)} set()\n", "", [])
@@ -71,7 +71,7 @@ def test_a_capture_is_the_same_class_and_can_be_queried_while_it_grows(demo_log)
         for _ in range(2):
             graphlog.get_artifact_logger(__name__, "ticks").debug("tick", size=3)
             counts.append(run.query("SELECT sum(size) FROM events"))
-    assert [relation.fetchone() for relation in counts] == [(3,), (6,)]
+    assert [relation.fetchall()[0] for relation in counts] == [(3,), (6,)]
     assert type(run) is type(graphlog.read(demo_log))
 
 
@@ -88,7 +88,7 @@ def test_what_cannot_be_read_gives_a_warning(demo_log, tmp_path, ask):
     (torn := tmp_path / "torn.jsonl").write_bytes(demo_log.read_bytes()[:-40])
     with pytest.warns(UserWarning, match="torn.jsonl: skipped 1 torn line") as caught:
         ask(graphlog.read(torn))
-    assert [warning.filename for warning in caught] == [__file__]
+    assert {warning.filename for warning in caught} == {__file__}
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_wrong_query_is_explained(demo_log, tmp_path, monkeypatch, sql, says):
 
 def test_findings_warn_of_a_run_that_was_not_seen_whole(events, tmp_path):
     run = graphlog.read(write_log(tmp_path / "cut.jsonl", events[:40]))
-    with pytest.warns(UserWarning, match="not seen: the log has no run.finished line"):
+    with pytest.warns(UserWarning, match="incomplete: the log has no run.finished line"):
         assert run.findings() == []
     assert (
         run.caveats

@@ -28,9 +28,9 @@ def test_the_view_has_the_same_rows(demo_log):
     rows = list(node_rows(Run.read(Files([demo_log]))))
     assert json.loads(cli("query", "--json", "FROM nodes", demo_log).stdout) == rows
     run = graphlog.read(demo_log)
-    assert run.query("SELECT count(*) FROM events").fetchone()[0] > len(rows)
+    assert run.query("SELECT count(*) FROM events").fetchall()[0][0] > len(rows)
     assert run.query("SELECT * FROM NODES").columns == list(NodeRow.__annotations__)
-    assert run.query("SELECT count(*) FROM nodes").fetchone() == (len(rows),)
+    assert run.query("SELECT count(*) FROM nodes").fetchall()[0] == (len(rows),)
 
 
 def test_a_log_without_nodes_has_an_empty_view(events, tmp_path):
@@ -45,5 +45,5 @@ def test_a_run_gives_its_nodes_and_why_as_data(demo_log):
     options = [wrong["node"], demo_log, "--graph", wrong["graph"], "--rank", 0]
     assert run.why_data(wrong["node"], **where) == json.loads(cli("why", *options, "--json").stdout)
     assert run.why(wrong["node"], **where) + "\n" == cli("why", *options).stdout
-    with pytest.raises(GraphlogError, match="on rank 0"):
+    with pytest.raises(GraphlogError, match="rank . is not in the log"):
         run.why_data(wrong["node"], rank=1)

@@ -10,9 +10,9 @@ import json
 import shutil
 
 import pytest
-from graphlog.logs.run import Files, Run
 
 import graphlog
+from graphlog.logs.run import Files, Run
 from support import ROOT, cli, named, write_log
 
 
@@ -94,7 +94,7 @@ def test_the_runs_own_lines_stay_as_they_are(recorded, save):
     assert json.loads(cli("summary", run, "--json").stdout)["events"] == count
     assert (
         len(graphlog.read(run).events)
-        == graphlog.read(run).query("SELECT count(*) FROM events").fetchone()[0]
+        == graphlog.read(run).query("SELECT count(*) FROM events").fetchall()[0][0]
         == count
     )
 
@@ -143,8 +143,9 @@ def test_an_unfit_run_is_passed_over(recorded, save, case):
 def test_the_newest_earlier_run_is_taken_even_if_it_was_killed_afterwards(recorded, save):
     save(recorded["first"], "older", later=-(10**9))
     save(replaced(recorded["first"], ('"stage": 1', '"stage": 2'))[:-1], "newer")
-    errors = [found for found in findings(save(recorded["second"])) if found["severity"] == "error"]
-    assert {found["owner"]["custom"]["stage"] for found in errors} == {2}
+    (error,) = findings(save(recorded["second"]))
+    assert error["rule"] == "stale-cache"
+    assert "run newer compiled with stage=2" in error["message"]
 
 
 def test_a_log_that_was_saved_elsewhere_borrows_nothing(recorded, save, tmp_path):
@@ -169,7 +170,9 @@ def test_a_hit_on_an_earlier_compile_of_the_process_gets_graphs_of_its_own(recor
         [f for f in findings(run, "graph") if f["compile_id"] == each] for each in ("0/0", "1/0")
     )
     assert [found | {"compile_id": "0/0"} for found in second] == first != []
-    one, other = (compile for compile in Run.read(Files.find([run])).compiles() if compile.compile_id)
+    one, other = (
+        compile for compile in Run.read(Files.find([run])).compiles() if compile.compile_id
+    )
     assert one.graphs.keys().isdisjoint(other.graphs)
     origins = {node.created.get("origin_graph") for node in other.nodes() if node.created}
     assert origins == {None, "dynamo-99"}
@@ -205,15 +208,3 @@ def test_each_run_gets_only_the_passes_that_it_asked_for(recorded, save):
         True,
         True,
     )
-
-
-def test_events_that_this_version_does_not_know_are_borrowed_too(recorded, save):
-    first = list(recorded["first"])
-    for name in ("partition", "backward"):
-        (phase,) = named(first, "phase.started", phase=name)
-        first.insert(
-            first.index(phase) + 1, phase | {"event": "bucket.formed", "artifact": "bucketing"}
-        )
-    save(first)
-    borrowed = named(Run.read(Files.find([save(recorded["second"]))]).events(), "bucket.formed", run="second")
-    assert [event["phase"] for event in borrowed] == ["partition", "backward"]

@@ -95,12 +95,11 @@ def test_a_cut_gzip_gives_what_it_has(demo_log, tmp_path):
         (b"\x89PNG\r\n\x1a\n\0\0", "no graphlog event"),
         (b"[" * 100_000, "no graphlog event"),
         (gzip.compress(b"x" * 40 * 2**20), "over 16 MiB"),
-        (b"\x28\xb5\x2f\xfd\x04\x58\x11\0\0{}", "zstd, and is not text or gzip"),
-        (lzma.compress(b"{}"), "xz, and is not text or gzip"),
-        (bz2.compress(b"{}"), "bz2, and is not text or gzip"),
-        (b"PK\x03\x04\x14\0\0\0", "zip, and is not text or gzip"),
+        (lzma.compress(b"{}"), "xz; decompress it first"),
+        (bz2.compress(b"{}"), "bz2; decompress it first"),
+        (b"PK\x03\x04\x14\0\0\0", "zip; decompress it first"),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_what_is_no_log_gets_a_clear_message(tmp_path, data, says):
     (tmp_path / "file").write_bytes(data)

@@ -239,7 +239,7 @@ def test_a_fallback_is_in_the_conclusion(events, tmp_path):
     done = cli("check", write_log(tmp_path / "some.jsonl", events), *CLEAN)
     assert (
         done.returncode,
-        done.stdout.splitlines()[-1].endswith(f"of 1 whole graph; {says}"),
+        done.stdout.splitlines()[-1].endswith(f" nodes); {says}"),
     ) == (0, True)
     only = write_log(
         tmp_path / "only.jsonl", recounted([e for e in events if e.get("compile_id") != "0/0"])

@@ -92,10 +92,9 @@ def test_a_log_reads_as_in_the_other_commands(tmp_path, demo_log, how):
     assert done.stderr == summary.stderr
     for target in ("parquet", "perfetto"):
         done = cli("export", "--to", target, log, "-o", tmp_path / target)
-        assert (
-            done.stderr == f"{summary.stderr}graphlog: wrote {sum(expected.values()):,} events to "
-            f"{tmp_path / target}\n"
-        )
+        wrote = f"graphlog: wrote {sum(expected.values()):,} events to {tmp_path / target}\n"
+        assert wrote in done.stderr
+        assert done.stderr.replace(wrote, "") == summary.stderr
 
 
 def test_a_value_of_the_wrong_type_is_counted_and_never_cast(tmp_path, events):

@@ -1,8 +1,5 @@
 from collections import Counter
 
-from graphlog.logs.compiles import find_compile, stream_compiles, whole_compiles
-
-from graphlog.logs.model import Process
 from graphlog.logs.run import Run
 
 
@@ -20,7 +17,7 @@ def test_a_backward_that_is_compiled_later_joins_its_compile(events):
     expected = Counter(purpose for purpose, _ in nodes)
     backward = [event for event in body if event.get("purpose") == "backward"]
     other = [event | {"compile_id": "1/0"} for event in body]
-    log = Log.of_events(
+    run = Run.of_events(
         [
             first,
             *(event for event in body if event.get("purpose") != "backward"),
@@ -30,12 +27,5 @@ def test_a_backward_that_is_compiled_later_joins_its_compile(events):
         ]
     )
 
-    assert expected not in [
-        sizes(compile) for compile in stream_compiles(log.events()) if compile.compile_id == "0/0"
-    ]
-    whole = {
-        compile.compile_id: sizes(compile) for compile in whole_compiles(log) if compile.graphs
-    }
-    assert whole == {"0/0": expected, "1/0": expected}
-    assert sizes(find_compile(log, Process.of(first), "0/0", "joint-1")) == expected
-    assert [compile.compile_id for compile in Run(log).compiles[0]] == ["0/0", "1/0"]
+    found = {compile.compile_id: sizes(compile) for compile in run.compiles() if compile.graphs}
+    assert found == {"0/0": expected, "1/0": expected}
