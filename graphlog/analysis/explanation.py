@@ -15,6 +15,7 @@ from graphlog.format.events import Event, Place, verdict_of
 from graphlog.format.labels import users_labels
 from graphlog.logs import lineage
 from graphlog.logs.model import Node
+from graphlog.logs.owners import place_in
 
 _SOURCES = {
     "counter": "from autograd's counter: the number of the last autograd node made",
@@ -178,6 +179,7 @@ def _answer(node: Node) -> Iterator[Line]:
     traced, found = node.traced, Check().of_node(node)
     # A forward node that still has its own attribution needs no line about its owner.
     is_its_own = node.sources == [node] and not {"role", "owner"} & traced.keys()
+    is_its_own &= node.owner == place_in(node.created or traced)
     owner = None if is_its_own else node.owner
     yield from _true_owner(node, owner)
     if found:

@@ -165,14 +165,12 @@ class History:
                     created,
                 )
         elif (
-            origin
+            (before := origin.final if origin else created.get("before"))
             and "role" not in created
             and not any(event["event"] == "meta.lost" for event in node.changes)
         ):
             by = f"tracing the {node.graph.purpose} graph"
-            yield from self._change(
-                by, self._value(origin.final), None, origin.final, gain="inherited"
-            )
+            yield from self._change(by, self._value(before), None, before, gain="inherited")
         if copy and verdict_of(copy) == "copied":
             yield from self._change(
                 "the copy step", value, self._value(copy), copy, gain="inherited"

@@ -7,9 +7,10 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from graphlog.format.attributions import Located
+from graphlog.format.events import Owner
 from graphlog.format.labels import users_labels
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
@@ -44,6 +45,8 @@ def line_of(place: Located) -> str:
 
 def module_of(place: Located) -> str:
     module, kind = place.get("module"), place.get("module_class")
+    if modules := cast(Owner, place).get("modules"):
+        module = " or ".join(modules) if len(modules) < 4 else f"one of {some(modules, 3)}"
     return f"{module} ({kind})" if module and kind else str(module or kind or "")
 
 

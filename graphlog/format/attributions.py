@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from graphlog.format.events import Event
-from graphlog.format.labels import is_users, users_labels
+from graphlog.format.labels import expected_labels, is_users, users_labels
 
 Located = Mapping[str, Any]  # a Place, or an event with its fields
 # As the log names them, and as people do.
@@ -103,3 +103,20 @@ def swapped(place: Located, sources: Sequence[Located]) -> list[str]:
 def module_family(module: str) -> str:
     """`layers.*.mlp` for `layers.3.mlp`."""
     return ".".join("*" if part.isdecimal() else part for part in module.split("."))
+
+
+def wrong_in_copy(copy: Event) -> list[str]:
+    """What a node has after the copy step that its true owner has not. Empty if that is unknown."""
+    if (owner := copy.get("owner")) is None or copy.get("dead"):
+        return []
+    labels, in_function = copy.get("custom"), copy.get("in_function")
+    kept = [*copy.get("kept", ()), *(labels or () if in_function else ())]
+    expected = expected_labels(labels, owner.get("custom"), copy.get("written"), kept)
+    wrong = ["custom"] if users_labels(labels) != expected else []
+    if in_function or copy.get("role") in (None, "inner_backward"):
+        return wrong  # only the labels of such a node are judged
+    if "module" in copy and copy["module"] != owner.get("module"):
+        wrong.append("module")
+    if "line" in copy and "line" in owner and aspect(copy, "line") != aspect(owner, "line"):
+        wrong.append("line")
+    return wrong

@@ -22,6 +22,13 @@ class Place(TypedDict, total=False):
     line: int
 
 
+class Owner(Place, total=False):
+    """The place that really caused a node."""
+
+    # If that is one of several modules, or one module with several paths: all of them.
+    modules: list[str]
+
+
 class Relative(Place, total=False):
     """Another node, with its attribution at the time."""
 
@@ -141,6 +148,7 @@ class Event(_Pass, total=False):
     compiled_module: Annotated[
         str, "The path of the module in which `function` runs; absent for the whole model"
     ]
+    module_aliases: Annotated[list[list[str]], "The paths of each module that has several"]
     reusable_by: Annotated[
         list[str], "Modules like `compiled_module`, which run the same graphs if the guards pass"
     ]
@@ -216,6 +224,8 @@ class Event(_Pass, total=False):
     foreign_labels: Annotated[
         list[str], "Keys of labels that came from code which the node is no part of"
     ]
+    wrong: Annotated[list[str], "Which of `custom`, `module` and `line` differ from the owner's"]
+    seen_in: Annotated[Place, "The module or line of a forward node, where PyTorch records less"]
     in_function: Annotated[
         bool, "The donor lies inside the forward() of the autograd.Function that owns the node"
     ]
@@ -271,7 +281,7 @@ class Kind:
 
 
 _EVIDENCE = ("grad_fn", "grad_fn_seq_nr", "role", "owner", "written", "kept", "foreign_labels")
-_MADE = ("inferred_fields", "before", "origin_graph", "origin_node", *_EVIDENCE)
+_MADE = ("inferred_fields", "seen_in", "before", "origin_graph", "origin_node", *_EVIDENCE)
 _CHANGE = (*NODE, "pass", "compile_stage")
 _WHERE = ("subgraph", "pass_function")
 _LOSS = ("replaced", "replaced_count", "lost")
@@ -293,7 +303,7 @@ KINDS = {
              ("function", "file", "line"),
              ("function_module", "compiled_module", "reusable_by", "link")),
         Kind("compile.finished", "annotation", "The compile ends", (),
-             ("error", "fallback_reason")),
+             ("module_aliases", "error", "fallback_reason")),
         Kind("phase.started", "annotation", "One of PyTorch's timed steps starts", ("phase",)),
         Kind("phase.finished", "annotation", "The phase ends", ("phase",), ("error",)),
         Kind("cache.hit", "annotation", "A compile is served without tracing", ("cache",),
@@ -319,7 +329,7 @@ KINDS = {
              _VERDICT),
         Kind("meta.copied", "annotation", "Metadata moves from one node to another",
              (*NODE, "source", "fields", "overwritten"),
-             ("from_node", "from_graph", "from_module", "in_function", *_VERDICT)),
+             ("from_node", "from_graph", "from_module", "in_function", "wrong", *_VERDICT)),
         Kind("meta.skipped", "annotation", "The copy step passes a node over", (*NODE, "reason"),
              ("from_node", "from_graph", *_VERDICT)),
         Kind("copy.finished", "annotation", "The copy step ends", ("joint", "counts"), ("error",)),

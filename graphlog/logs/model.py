@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 from graphlog.format import graph_purposes
-from graphlog.format.events import KINDS, Event, Labels, Place, verdict_of
+from graphlog.format.events import KINDS, Event, Labels, Owner, Place, verdict_of
 from graphlog.logs import owners
 
 _CREATED = frozenset({"seq_nr.assigned", "node.created"})
@@ -141,7 +141,7 @@ class Node:
         return owners.sources_of(self)
 
     @cached_property
-    def owner(self) -> Place | None:
+    def owner(self) -> Owner | None:
         """The forward code that really caused it.
 
         If a pass made it out of several nodes, this is what their owners have in common. It is None
@@ -256,6 +256,23 @@ class Graph:
     def is_whole_step(self) -> bool:
         """Whether it is, or lies inside, a graph that the user traced with make_fx."""
         return (root := self.root_graph) is not None and root.purpose == "make_fx"
+
+    @cached_property
+    def callers(self) -> list[Node]:
+        """For a subgraph, the nodes that run it."""
+        parent_path, _, name = self.path.rpartition(".")
+        parents = [
+            graph
+            for graph in self.compile.graphs.values()
+            if name and (graph.root, graph.path) == (self.root, parent_path)
+        ]
+        return [
+            node
+            for graph in parents
+            for node in graph.nodes.values()
+            if node.traced.get("target", "").endswith("invoke_subgraph")
+            and any(each.traced.get("target") == name for each in node.inputs)
+        ]
 
     @cached_property
     def has_modules(self) -> bool:
@@ -402,6 +419,16 @@ class Compile:
     def module(self) -> str | None:
         """The module that it was compiled for, if that is only a part of the model."""
         return next((e.get("compiled_module") for e in self.events("compile.started")), None)
+
+    @cached_property
+    def module_aliases(self) -> list[list[str]]:
+        return [
+            paths for e in self.events("compile.finished") for paths in e.get("module_aliases", ())
+        ]
+
+    @cached_property
+    def has_seen_places(self) -> bool:
+        return any("seen_in" in (node.created or ()) for node in self.nodes())
 
     @property
     def is_compiled_autograd(self) -> bool:

@@ -7,13 +7,14 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, cast
 
 from graphlog.format.attributions import COMPUTING, Located, is_generated_file
-from graphlog.format.events import Place
+from graphlog.format.events import Owner, Place
 from graphlog.logs import lineage
 
 if TYPE_CHECKING:
-    from graphlog.logs.model import Node
+    from graphlog.logs.model import Graph, Node
 
 FORWARD, BACKWARD, RECOMPUTE = "forward", "backward", "recompute"
+_EXPORT_ROOT = "_export_root"  # export wraps the model in this, and takes it off afterwards
 
 
 def sources_of(node: Node) -> list[Node]:
@@ -59,31 +60,86 @@ def _made_from(node: Node) -> list[Node | None] | None:
     origin = compile.node(created.get("origin_graph"), created.get("origin_node"))
     if origin and (origin.graph.is_whole_step or not origin.created):
         return [origin]
+    if not origin and node.graph.purpose == "inference" and (part := _in_joint_graph(node)):
+        return [part]
     return None if node.was_traced else []
 
 
-def common_owner(sources: Iterable[Node]) -> Place | None:
+def _in_joint_graph(node: Node) -> Node | None:
+    """Regional Inductor copies a part of the forward or backward graph, and traces that again. The
+    copies keep the names that their nodes had in the joint graph.
+    """
+    created = node.created or {}
+    for graph in reversed(node.graph.compile.graphs.values()):
+        found = graph.node(created.get("origin_node", "")) if graph.purpose == "joint" else None
+        if found and found.traced.get("line") == created.get("line"):
+            return found
+    return None
+
+
+def common_owner(sources: Iterable[Node]) -> Owner | None:
     """What the owners of some traced nodes have in common. None if one of the owners is unknown."""
     owners = [_owner_as_traced(n) for n in sources if n.traced.get("role") != "accumulation"]
     if not owners or None in owners:
         return None
-    return in_common(cast(list[Place], owners)) or None
+    return cast(Owner, in_common(cast(list[Place], owners))) or None
 
 
-def _owner_as_traced(node: Node) -> Place | None:
-    traced = node.traced
-    owner: Place | None
+def _owner_as_traced(node: Node) -> Owner | None:
+    traced, compile = node.traced, node.graph.compile
     if "role" in traced or "owner" in traced:
-        owner = traced.get("owner")
-    elif node.is_tagged_backward or node.graph.compile.is_compiled_autograd:
+        place = traced.get("owner")
+    elif node.is_tagged_backward or compile.is_compiled_autograd:
         return None  # backward code that has only PyTorch's own attribution
     else:
-        owner = place_in(node.created or traced)
+        place = place_in(node.created or traced)
+    if place is None:
+        return None
+    owner = cast(Owner, place | _seen_in(node, place))
+    if owner.get("module", "").partition(".")[0] == _EXPORT_ROOT:
+        if path := owner.pop("module").partition(".")[2]:
+            owner["module"] = path
     # PyTorch gives no module to the operators in the forward of the module that it compiles.
-    block = node.graph.compile.module
-    if owner is not None and block and "module" not in owner and traced.get("op") in COMPUTING:
-        return owner | {"module": block}
+    if compile.module and "module" not in owner and traced.get("op") in COMPUTING:
+        owner["module"] = compile.module
+    if modules := _in_each_caller(node.graph, owner.get("module", "")):
+        shared = in_common([Place(module=module) for module in modules])
+        rest = {key: value for key, value in owner.items() if key != "module"}
+        return cast(Owner, {**rest, **shared, "modules": modules})
+    for paths in compile.module_aliases if "module" in owner else []:
+        if modules := _under_each(paths, owner["module"]):
+            return owner | {"modules": modules}
     return owner
+
+
+def _seen_in(node: Node, owner: Place) -> Place:
+    """What graphlog saw of the forward op's place, beyond PyTorch's record."""
+    compile, forward = node.graph.compile, [node]
+    if not compile.has_seen_places:
+        return {}
+    if "role" in node.traced:
+        number = node.traced.get("grad_fn_seq_nr", -1)
+        donors = compile.possible_donors(node.graph.root or "", number)
+        forward = [each for each in donors if each.traced.get("line") == owner.get("line")][:1]
+    events = (
+        each.created or {} for first in forward for each in (first, *lineage.ancestors(first))
+    )
+    return next((event["seen_in"] for event in events if "seen_in" in event), Place())
+
+
+def _in_each_caller(graph: Graph, module: str) -> list[str]:
+    """One traced body can serve several modules, and has the paths of the first."""
+    callers = [(node.owner or {}).get("module", "") for node in graph.callers]
+    return _under_each(list(dict.fromkeys(callers)), module)
+
+
+def _under_each(parents: list[str], module: str) -> list[str]:
+    """If `module` lies within one of several `parents`, its path within each of them."""
+    inside = [parent for parent in parents if f"{module}.".startswith(f"{parent}.")]
+    if len(parents) < 2 or not inside:
+        return []
+    rest = module.removeprefix(max(inside, key=len))
+    return list(dict.fromkeys([module, *((parent + rest).lstrip(".") for parent in parents)]))
 
 
 def phase_of(node: Node) -> str:

@@ -51,7 +51,12 @@ def traced_graphs(compile: Compile) -> Iterator[TracedGraph]:
 
 def _lacks_owners(nodes: list[Node]) -> bool:
     events = [
-        event for node in nodes if not node.is_dead and (event := node.verdict or node.created)
+        event
+        for node in nodes
+        if not node.is_dead
+        and (event := node.verdict or node.created)
+        # A graph that is compiled while a compiled backward runs is not a trace of that backward.
+        and (node.verdict or "role" in event or event.get("grad_fn") != "CompiledFunctionBackward")
     ]
     if any("role" in event for event in events):
         return False

@@ -54,6 +54,8 @@ def finding(
             cast(Place, {key: value for key, value in owner.items() if key not in ("file", "line")})
             or None
         )
+    if owner and node and node.owner and "modules" in node.owner:
+        owner = node.owner
     result: Finding = {
         "rule": rule,
         "severity": severity,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from graphlog.format.events import Place
+from graphlog.format.events import Owner, Place
 from graphlog.logs.model import Node
 
 FORWARD, BACKWARD, RECOMPUTE = PHASES = ("forward", "backward", "recompute")
@@ -18,7 +18,7 @@ class Share:
     """One node's part in a call. The nodes of a call share its time equally."""
 
     phase: str
-    owner: Place | None = None
+    owner: Owner | None = None
     # Without an owner: ACCUMULATION, COMMUNICATION, UNATTRIBUTED or OUTSIDE.
     instead: str | None = None
     op: str = ""
@@ -51,7 +51,7 @@ def share_of(node: Node) -> Share:
     return replace(share, owner=node.owner, instead=None) if node.owner else share
 
 
-def as_called_by(caller: Share, share: Share, blocks: list[Place]) -> Share:
+def as_called_by(caller: Share, share: Share, blocks: list[Owner]) -> Share:
     """A subgraph that serves several blocks was traced in one of them.
 
     Its work belongs to the block that calls it.
@@ -64,7 +64,8 @@ def as_called_by(caller: Share, share: Share, blocks: list[Place]) -> Share:
         return share
     if caller.owner is None:
         return replace(share, owner=None, instead=UNATTRIBUTED)
-    module, own = share.owner.get("module", ""), caller.owner.get("module", "")
+    module = share.owner.get("modules", [share.owner.get("module", "")])[0]
+    own = caller.owner.get("module", "")
     around = [block for block in blocks if f"{module}.".startswith(block.get("module", "") + ".")]
     traced_in = (
         max(around, key=lambda block: len(block["module"]), default=None)
@@ -82,4 +83,5 @@ def as_called_by(caller: Share, share: Share, blocks: list[Place]) -> Share:
         if (key, value) not in outer_labels
     }
     owner = share.owner | {"module": own + module.removeprefix(traced_in["module"])}
+    owner.pop("modules", None)
     return replace(share, owner=owner | {"custom": caller.owner.get("custom", {}) | labels})

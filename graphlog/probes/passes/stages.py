@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphlog.probes import torch_api
-from graphlog.probes.passes import runs, snapshots
+from graphlog.probes.passes import runs, snapshots, users
 from graphlog.probes.passes.runs import PassRun, graphs_in
 from graphlog.probes.patching.patch import Patch
 from graphlog.probes.tracing.frames import callers
@@ -138,6 +138,13 @@ def _lowering_starts(lowering: Any, *args: object, **kwargs: object) -> None:
 
 
 PATCHES = (
+    Patch(
+        "torch.fx.subgraph_rewriter",
+        "_replace_pattern",
+        lambda gm, *args, **kwargs: users.start("replace_pattern", [gm]),
+        lambda run, matches: users.end(run, run.roots, None),
+        PassRun.fail,
+    ),
     Patch(
         "torch._dynamo.output_graph",
         "OutputGraph.call_user_compiler",

@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import Any
 
-from graphlog.format.events import Event
+from graphlog.format.events import Event, Place
 from graphlog.probes import torch_api
 from graphlog.probes.patching.guard import error_fields
 from graphlog.probes.patching.patch import Patch
@@ -84,6 +84,13 @@ def _compile_starts(code: Any, *args: Any, compile_id: object, **kwargs: Any) ->
     return opened
 
 
+def module_called_by_name(tracer: Any, node: Any) -> Place:
+    if not _under_way.compiles or not (translator := tracer.output_graph.current_tx):
+        return {}
+    names = _under_way.compiles[-1].module_names
+    return names.called_by_name(translator, node.meta.get("nn_module_stack"))
+
+
 def _module_is_called(key: str, source: Any, translator: Any, module: object) -> None:
     if _under_way.compiles:
         # A method in the older versions.
@@ -109,6 +116,7 @@ def _checkpoint_fails(args: tuple[Any, ...], error: BaseException) -> None:
 
 def _compile_ends(opened: _OpenCompile, error: BaseException | None) -> None:
     _under_way.compiles.pop()
+    opened.fields.update(opened.module_names.aliases())
     del opened.module_names
     opened.fields.pop("reusable_by", None)
     traces.while_compiling.leave(opened)

@@ -9,6 +9,7 @@ from collections import Counter
 from itertools import islice
 from typing import Any, NamedTuple
 
+from graphlog.format.attributions import wrong_in_copy
 from graphlog.format.events import Event, verdict_of
 from graphlog.format.sanitize import sanitize_text
 from graphlog.probes import torch_api
@@ -119,6 +120,8 @@ class _CopyStep:
                 event.update(_from_node(donor, graph))
         if is_dead:
             event["dead"] = True
+        if event["event"] == "meta.copied" and (wrong := wrong_in_copy(event)):
+            event["wrong"] = wrong
         return event
 
     def _was_copied_to(self, node: Any, donor: Any) -> bool:

@@ -4,21 +4,26 @@ the node.
 
 from __future__ import annotations
 
+import operator
 import weakref
 from typing import Any, cast
 
 from torch.fx import traceback as fx_traceback
 
 from graphlog.format.attributions import COMPUTING
-from graphlog.format.events import Event
+from graphlog.format.events import Event, Place
 from graphlog.format.graph_purposes import TORCH_INTERNAL
 from graphlog.format.labels import users_labels
+from graphlog.format.sanitize import sanitize_text
 from graphlog.probes import torch_api
 from graphlog.probes.ownership import backward, forward, node_evidence, owners
 from graphlog.probes.patching.patch import Patch
+from graphlog.probes.sites import compiles
 from graphlog.probes.tracing import graphs, leaks
 from graphlog.probes.tracing.evidence import Evidence
+from graphlog.probes.tracing.frames import callers
 from graphlog.probes.tracing.places import (
+    NOT_USERS_FILES,
     input_names,
     labels_lost,
     line_in,
@@ -42,10 +47,29 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
     inherited = [
         field for field in node.meta if field in torch_api.INHERITED_FIELDS and field in context
     ]
+    if node.op in COMPUTING and (place := _seen_in(graph, call[0], node)):
+        graph.seen_in[node.name] = place
     if graph.unfinished_nodes is None:
         _report(graph, node, inherited)
     else:
         graph.unfinished_nodes.append((node, inherited))
+
+
+def _seen_in(graph: GraphState, tracer: Any, node: Any) -> Place:
+    """What the tracer is about to leave out: Dynamo, a module whose `forward` is called by name,
+    and export, any frame that is not called `forward`.
+    """
+    if graph.purpose.startswith("dynamo"):
+        return compiles.module_called_by_name(tracer, node)
+    if graph.purpose != "export" or not graph.trace or graph.trace.interpreted:
+        return {}
+    frames = [each for each in callers() if not each.f_code.co_filename.startswith(NOT_USERS_FILES)]
+    if "forward" not in [each.f_code.co_name for each in frames[1:]]:
+        return {}
+    code, line = frames[0].f_code, frames[0].f_lineno
+    return (
+        {} if code.co_name == "forward" else {"file": sanitize_text(code.co_filename), "line": line}
+    )
 
 
 def _report(graph: GraphState, node: Any, inherited: list[str]) -> None:
@@ -59,7 +83,8 @@ def _report(graph: GraphState, node: Any, inherited: list[str]) -> None:
     event["event"], event["inputs"] = "node.created", input_names(node)
     if trace and trace.interpreted:
         event.update(trace.interpreted.fields)
-    if trace and (trace.generated_node or graph.purpose == "make_fx") and not graph.parent:
+    may_lose_labels = graph.purpose == "make_fx" or node.target is operator.getitem
+    if trace and (trace.generated_node or may_lose_labels) and not graph.parent:
         event.update(_retraced(trace, node, event))
     if "seq_nr" in node.meta:
         event["event"], event["seq_nr"] = "seq_nr.assigned", int(node.meta["seq_nr"])
@@ -77,6 +102,10 @@ def _retraced(trace: TraceState, node: Any, event: Event) -> Event:
     labels.
     """
     original = trace.interpreted.node if trace.interpreted else trace.generated_node
+    if original and node.target is operator.getitem:
+        # It is traced with the op that it unpacks, and so gets that op's labels and not its own.
+        unpacking = (user for user in original.users if user.target is operator.getitem)
+        original = next((user for user in unpacking if user.args[1] == node.args[1]), original)
     if not original or node.op not in COMPUTING or not forward.lost_in_retrace(node, original):
         return {}
     if "role" in event and not owners.evidence_of_retraced(trace, original):
@@ -115,6 +144,9 @@ def _describe(graph: GraphState, node: Any, evidence: Evidence | None) -> Event:
             graphs.quote_line(graph, evidence.owner.place)
     elif graph.forward_owners and (owner := graph.forward_owners.get(node.name)):
         fields["owner"] = owner.place
+    if place := graph.seen_in.pop(node.name, None):
+        fields["seen_in"] = place
+        graphs.quote_line(graph, place)
     graphs.quote_line(graph, fields)
     return fields
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from graphlog.format.events import Event
+from graphlog.format.events import Event, Place
 from graphlog.format.sanitize import sanitize_text
 from graphlog.probes.tracing import places
 from graphlog.probes.tracing.frames import callers
@@ -93,6 +93,7 @@ class ModuleNames:
         # By id; a module that is registered twice has its first path.
         self._paths: dict[int, tuple[Any, str]] = {}
         self._compiled_alone: set[int] = set()
+        self._other_paths: dict[int, list[str]] = {}
         for module in called:
             if id(module) not in self._paths:
                 self._add(module, _variable_name(module))
@@ -104,8 +105,35 @@ class ModuleNames:
         for name, child in _children(module).items():
             if name == _COMPILE_WRAPPER:
                 self._compiled_alone.add(id(child))
+            child_path = path if name == _COMPILE_WRAPPER else _join(path, name)
             if child is not None and id(child) not in self._paths:
-                self._add(child, path if name == _COMPILE_WRAPPER else _join(path, name))
+                self._add(child, child_path)
+            elif child is not None and child_path != self._paths[id(child)][1]:
+                self._other_paths.setdefault(id(child), []).append(child_path)
+
+    def aliases(self) -> Event:
+        """For `compile.finished`. Dynamo records one path for a module, however it was reached."""
+        groups = [[self._paths[key][1], *others] for key, others in self._other_paths.items()]
+        groups = [list(map(sanitize_text, group[:_MAX_LISTED])) for group in groups if group[0]]
+        return {"module_aliases": groups[:_MAX_LISTED]} if groups else {}
+
+    def called_by_name(self, translator: Any, module_stack: Any) -> Place:
+        """The module whose `forward` Dynamo is inlining, if the call went around `__call__`."""
+        while translator.parent is not None and translator.f_code.co_name != "forward":
+            translator = translator.parent
+        if translator.parent is None:
+            return {}
+        # Asking a lazy variable for an attribute would add guards.
+        variable = getattr(translator.symbolic_locals.get("self"), "__dict__", {})
+        if "_cache" in variable:
+            variable = getattr(variable["_cache"].vt, "__dict__", {})
+        module = variable.get("value")
+        on_stack = [key.partition("@")[0] for key in module_stack or ()]
+        is_root = bool(self._called) and module is self._called[-1]
+        if id(module) not in self._paths or str(id(module)) in on_stack or is_root:
+            return {}
+        path = sanitize_text(self._paths[id(module)][1])
+        return {"module": path, "module_class": type(module).__name__} if path else {}
 
     def note_call(self, key: str, recorded: str, module: Any, has_caller: bool) -> None:
         """Dynamo is about to put `module` into `nn_module_stack` under `key`, with the path

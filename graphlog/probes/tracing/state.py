@@ -11,7 +11,7 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphlog.format.events import Event
+from graphlog.format.events import Event, Place
 from graphlog.probes.tracing.evidence import Evidence, Owner
 from graphlog.probes.tracing.timeline import Timeline, Timelines
 from graphlog.recording.spans import Span
@@ -42,6 +42,7 @@ class GraphState:
     # owner.
     first_in_function: dict[str, Owner] = field(default_factory=dict)
     # By name, where the labels are not the owner's.
+    seen_in: dict[str, Place] = field(default_factory=dict)  # of nodes that are not yet logged
     forward_owners: dict[str, Owner] = field(default_factory=dict)
     # By name, the nodes within which annotate() ran: the labels that each had before, and the keys
     # that were written.

@@ -45,5 +45,5 @@ def test_a_run_gives_its_nodes_and_why_as_data(demo_log):
     options = [wrong["node"], demo_log, "--graph", wrong["graph"], "--rank", 0]
     assert run.why_data(wrong["node"], **where) == json.loads(cli("why", *options, "--json").stdout)
     assert run.why(wrong["node"], **where) + "\n" == cli("why", *options).stdout
-    with pytest.raises(GraphlogError, match="rank . is not in the log"):
+    with pytest.raises(GraphlogError, match="is not in the log"):
         run.why_data(wrong["node"], rank=1)

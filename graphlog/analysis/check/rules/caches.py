@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from graphlog.analysis import wording
-from graphlog.analysis.check.rules.base import Rule
+from graphlog.analysis.check.rules.base import declare
 from graphlog.logs.model import OtherLabels
 
-STALE_CACHE = Rule(
+STALE_CACHE = declare(
     "stale-cache",
     "error",
     "a cache served code that was compiled under other labels",
