@@ -6,6 +6,7 @@ Each subcommand is a module with `add_arguments` and `run`, loaded only when nam
 from __future__ import annotations
 
 import argparse
+import codecs
 import os
 import signal
 import sys
@@ -34,11 +35,21 @@ COMMANDS = {
 }
 
 
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """Where a terminal lacks a character, our own symbols get plain ones, and others escapes."""
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].translate(
+        str.maketrans("█▉▊▋▌▍▎▏µ…", "#####|||u~")
+    )
+    return text.encode("ascii", "backslashreplace").decode(), error.end
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Errors become messages and exit statuses here, and nowhere else."""
+    codecs.register_error("graphlog", _in_ascii)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(errors="graphlog")
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

@@ -96,9 +96,10 @@ def _owner_as_traced(node: Node) -> Owner | None:
     if place is None:
         return None
     owner = cast(Owner, place | _seen_in(node, place))
-    if owner.get("module", "").partition(".")[0] == _EXPORT_ROOT:
-        if path := owner.pop("module").partition(".")[2]:
-            owner["module"] = path
+    if owner.get("module") == _EXPORT_ROOT:
+        del owner["module"]
+    elif "module" in owner:
+        owner["module"] = owner["module"].removeprefix(f"{_EXPORT_ROOT}.")
     # PyTorch gives no module to the operators in the forward of the module that it compiles.
     if compile.module and "module" not in owner and traced.get("op") in COMPUTING:
         owner["module"] = compile.module

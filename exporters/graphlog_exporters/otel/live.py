@@ -12,7 +12,6 @@ import graphlog
 from graphlog.format.events import Event
 from graphlog.runtime.deadlines import CLOSE_SECONDS
 from graphlog.runtime.stderr import warn
-from graphlog_exporters.otel.trace_size import TraceSize
 
 
 class OtelExporter:
@@ -82,8 +81,7 @@ class OtelExporter:
             return
         self._delivery = delivery.Delivery(transports, on_loss=self._warn_of_loss)
         summary = self._info.settings.otel_level == "summary"
-        size = TraceSize(summary=summary, ranks=self._ranks_in_trace(run_started))
-        self._builder = span_builder.SpanBuilder(self._delivery.put, size, summary=summary)
+        self._builder = span_builder.SpanBuilder(self._delivery.put, summary=summary)
         self._sending = True
         if has_argument:
             atexit.register(self._end_recording)
@@ -91,15 +89,6 @@ class OtelExporter:
         elif not variables.exporter_names():
             self._default_destination = transports[0].destination
             self._warn_if_provider_is_bypassed()
-
-    def _ranks_in_trace(self, run_started: Event) -> int:
-        """Only the first rank that records speaks for all of them, so that a large job gets one
-        warning.
-        """
-        ranks = list(
-            filter(self._info.settings.records_rank, range(run_started.get("world_size", 1)))
-        )
-        return len(ranks) if ranks[:1] == [self._info.rank] else 1
 
     def _end_recording(self) -> None:
         """Exit handlers run newest first, so this runs before the application's provider shuts the

@@ -13,7 +13,6 @@ from graphlog.format.events import Event
 from graphlog.format.span_ids import MAX_EVENTS, trace_id_of
 from graphlog_exporters.otel.encoding import EncodedSpan
 from graphlog_exporters.otel.span_builder import SpanBuilder
-from graphlog_exporters.otel.trace_size import TraceSize
 
 
 class Replay:
@@ -23,13 +22,14 @@ class Replay:
         self.finding_count = 0
         self._deliver, self._summary = deliver, summary
         self._builders: list[SpanBuilder] = []
-        self._sizes: dict[str, TraceSize] = {}  # by trace id
+        self._trace_ids: dict[str, None] = {}
         self._by_process: dict[tuple[int, int, str], SpanBuilder] = {}
         self._by_graph: dict[tuple[int, int, str], SpanBuilder] = {}
 
     @property
     def trace_ids(self) -> list[str]:
-        return list(self._sizes)
+        further = [each.trace_id for builder in self._builders for each in builder.continuations]
+        return [*self._trace_ids, *further]
 
     @property
     def unfinished_count(self) -> int:
@@ -61,6 +61,6 @@ class Replay:
 
     def _new_builder(self, first_event: Event) -> SpanBuilder:
         trace_id = first_event.get("trace_id") or trace_id_of(first_event["run"])
-        size = self._sizes.setdefault(trace_id, TraceSize(summary=self._summary))
-        self._builders.append(SpanBuilder(self._deliver, size, summary=self._summary, replay=True))
+        self._trace_ids[trace_id] = None
+        self._builders.append(SpanBuilder(self._deliver, summary=self._summary, replay=True))
         return self._builders[-1]

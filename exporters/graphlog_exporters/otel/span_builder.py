@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphlog.format.command_line import shareable
@@ -19,8 +19,8 @@ from graphlog.format.graph_purposes import is_pattern
 from graphlog.format.span_ids import MAX_EVENTS, trace_id_of
 from graphlog_exporters.otel import attributes, encoding
 from graphlog_exporters.otel.attributes import EventCounts
+from graphlog_exporters.otel.continuation import MAX_TRACE_BYTES, Continuation, part_of_shared_trace
 from graphlog_exporters.otel.encoding import EncodedSpan
-from graphlog_exporters.otel.trace_size import TraceSize
 
 _MAX_SPAN_BYTES = 2**20
 _MAX_GRAPHS_AWAITING_VERDICTS = 1024
@@ -67,13 +67,15 @@ class SpanBuilder:
     def __init__(
         self,
         deliver: Callable[[EncodedSpan], None],
-        size: TraceSize,
         *,
         summary: bool,
         replay: bool = False,
     ) -> None:
         self.unfinished_count = 0  # the spans that a killed process left open
-        self._deliver, self._size, self._summary, self._replay = deliver, size, summary, replay
+        self._deliver, self._summary, self._replay = deliver, summary, replay
+        self.continuations: list[Continuation] = []
+        self._part = self._sent = 0  # of the job's trace, in bytes
+        self._process = ""
         self._resource = b""
         self._trace_id = self._trace_state = ""
         self._rank = self._last_time = self._derived_count = 0
@@ -159,6 +161,8 @@ class SpanBuilder:
         self._resource = encoding.encode_resource(attributes.resource_attributes(first_line))
         self._trace_id = first_line.get("trace_id") or trace_id_of(first_line["run"])
         self._trace_state, self._rank = first_line.get("trace_state", ""), first_line["rank"]
+        self._part = part_of_shared_trace(first_line)
+        self._process = repr([first_line.get(key) for key in ("run", "rank", "pid", "ts")])
 
     def _new_id(self, *parts: object) -> str:
         """An id for a span that no line names. Every replay of a log derives the same one."""
@@ -343,6 +347,7 @@ class SpanBuilder:
                 self._ended_ids.clear()
             else:
                 self._end_unfinished(root, killed)
+        self._end_continuation()
 
     def _end_unfinished(self, span: _Span, killed: bool) -> None:
         if span.kind not in (_GROUP, _PLACEHOLDER):
@@ -361,19 +366,68 @@ class SpanBuilder:
         self._send(graph)
 
     def _send(self, span: _Span) -> None:
+        """Events may fill half of the process's part. The rest is for the spans around them."""
+        whole = self._encoded(span, self._trace_id)
+        names_others = span is self._root and self.continuations
+        if self._sent + len(whole.data) <= self._part // 2 and not names_others:
+            return self._send_in_shared_trace(whole)
+        is_kept = span is self._root or (span.kind != _GROUP and self._sent < self._part * 0.9)
+        if not is_kept:
+            self._send_in_continuation(span, link_to=span.parent_id)
+            return None
+        if span.events:
+            events = _Span(
+                _derived_id(span.id, "events"), None, _GROUP, span.name, span.start, span.end
+            )
+            trace_id = self._send_in_continuation(replace(events, events=span.events), span.id)
+            span.attributes["graphlog.events_in"] = trace_id
+        if span is self._root and self.continuations:
+            span.attributes["graphlog.continued_in"] = [c.trace_id for c in self.continuations]
+        self._send_in_shared_trace(self._encoded(replace(span, events=[]), self._trace_id))
+
+    def _send_in_shared_trace(self, span: EncodedSpan) -> None:
+        self._sent += len(span.data)
+        self._deliver(span)
+
+    def _send_in_continuation(self, span: _Span, link_to: str | None) -> str:
+        """Returns the id of the trace that took it."""
+        trace = self.continuations[-1] if self.continuations else None
+        if trace is None or trace.size + 2 * _MAX_SPAN_BYTES > MAX_TRACE_BYTES:
+            self._end_continuation()
+            trace = Continuation(f"{self._process} {len(self.continuations)}", span.start, span.end)
+            self.continuations.append(trace)
+        moved = replace(span, parent_id=trace.root_id, link=self._link(link_to))
+        encoded = self._encoded(moved, trace.trace_id)
+        trace.size += len(encoded.data)
+        trace.start, trace.end = min(trace.start, span.start), max(trace.end, span.end)
+        self._deliver(encoded)
+        return trace.trace_id
+
+    def _end_continuation(self) -> None:
+        """Sends the root span of the latest further trace, which then takes no more."""
+        if self.continuations and (trace := self.continuations[-1]).size < MAX_TRACE_BYTES:
+            root = _Span(
+                trace.root_id, None, "run", "graphlog run, continued", trace.start, trace.end
+            )
+            root.link = self._link(self._root.id if self._root else None)
+            trace.size = MAX_TRACE_BYTES
+            self._deliver(self._encoded(root, trace.trace_id))
+
+    def _link(self, span_id: str | None) -> str | None:
+        return span_id and f"00-{self._trace_id}-{span_id}-01"
+
+    def _encoded(self, span: _Span, trace_id: str) -> EncodedSpan:
+        counts = attributes.count_attributes(span.counts)
         data = encoding.encode_span(
             name=span.name,
-            trace_id=self._trace_id,
+            trace_id=trace_id,
             span_id=span.id,
             parent_id=span.parent_id,
             times=(span.start, span.end),
-            attributes=span.attributes
-            | attributes.count_attributes(span.counts)
-            | {"graphlog.rank": self._rank},
+            attributes=span.attributes | counts | {"graphlog.rank": self._rank},
             events=span.events,
             error=span.error,
             link=span.link,
             trace_state=self._trace_state,
         )
-        self._size.add(len(data))
-        self._deliver(EncodedSpan(self._resource, data, len(span.events), span.kind == _GROUP))
+        return EncodedSpan(self._resource, data, len(span.events), span.kind == _GROUP)

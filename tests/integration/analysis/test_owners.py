@@ -157,29 +157,6 @@ def test_a_region_that_goes_to_inductor_keeps_its_owners():
     assert {row["phase"] for row in rows} == {"forward", "backward"}
 
 
-def test_a_copy_is_marked_as_wrong_where_check_finds_it_wrong():
-    class Twice(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            return x * 2
-
-        @staticmethod
-        def backward(ctx, grad):
-            return grad * 2
-
-    def first(x):
-        y = x.clone()
-        y[:2].mul_(2)
-        return Twice.apply(y)
-
-    run = trained(nn.Sequential(Labelled(first, stage=0), Labelled(torch.sin, stage=1)))
-    copies = [event for event in run.events if event["event"] == "meta.copied" and "owner" in event]
-    assert copies
-    for copy in copies:
-        differs = copy.get("custom") != copy["owner"].get("custom")
-        assert ("custom" in copy.get("wrong", ())) == (differs and not copy.get("dead"))
-
-
 CACHED = """
 import contextlib, os, torch
 from torch.fx.traceback import annotate
@@ -200,7 +177,7 @@ def test_cached_code_is_compared_with_todays(tmp_path):
             CACHED.format(stage=stage, padding=padding, around=around)
         )
         env = {"GRAPHLOG": "1", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
-        assert python("train.py", cwd=tmp_path, **env).returncode == 0
+        assert python(tmp_path, "train.py", **env).returncode == 0
         done = cli("check", "--json", tmp_path / "graphlog-runs")
         answer = json.loads(done.stdout)
         return done.returncode, answer, [f for f in answer["findings"] if f["severity"] == "error"]

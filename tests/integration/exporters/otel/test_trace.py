@@ -118,11 +118,11 @@ for _ in range(2):
 def test_a_burst_of_200000_events_arrives_whole(tmp_path, collector):
     burst = "for i in range(200_000): log.info('tick', i=i, pad='x' * 200)"
     result = script(tmp_path, LOGGER + burst, GRAPHLOG="mine", **collector.env)
-    (warning,) = warnings_in(result.stderr)
-    assert "the trace is larger than 5 MB" in warning
+    assert not warnings_in(result.stderr)
     assert max(map(len, collector.bodies)) < 4 * 2**20
     spans = collector.take()
-    assert_is_a_sound_trace(spans)
+    for trace_id in {span.trace_id for span in spans}:
+        assert_is_a_sound_trace([span for span in spans if span.trace_id == trace_id])
     ticks = (event for span in spans for event in span.raw.events if event.name == "tick")
     numbers = [a.value.int_value for event in ticks for a in event.attributes if a.key == "i"]
     assert sorted(numbers) == list(range(200_000))
