@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 
 from graphlog import settings
 from graphlog.analysis import wording
@@ -19,12 +20,13 @@ from graphlog.analysis.profile.diagnosis import CPP_KERNEL_SETTING
 from graphlog.analysis.profile.result import profile
 from graphlog.analysis.summary import summarise
 from graphlog.cli import common
+from graphlog.format import trace_marks
 from graphlog.reporters.text import check as check_text
 from graphlog.reporters.text import profile as profile_text
 from graphlog.reporters.text import summary as summary_text
 from graphlog.runtime import launchers
 from graphlog.runtime.errors import GraphlogError
-from graphlog.runtime.run_folder import TRACES_VARIABLE, point_latest_at_new_run
+from graphlog.runtime.run_folder import point_latest_at_new_run
 from graphlog.runtime.stderr import say
 
 _OPTIONS = {
@@ -34,7 +36,15 @@ _OPTIONS = {
     "ranks": "as GRAPHLOG_RANKS",
     "config": "as GRAPHLOG_CONFIG",
 }
-_TRACES = "traces"  # within the run's folder
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if int(text) < least:
+            raise argparse.ArgumentTypeError(f"it must be at least {least}, not {text}")
+        return int(text)
+
+    return number
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,6 +58,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--profile", action="store_true", help="profile a few steps, and print the time by module"
     )
+    for option, least, default, text in (
+        ("--first-step", 2, trace_marks.FIRST_STEP, "the first turn of the loop to time"),
+        ("--steps", 1, trace_marks.STEP_COUNT, "how many turns to time"),
+    ):
+        text = f"with --profile, {text} (default {default})"
+        parser.add_argument(option, type=_at_least(least), default=default, metavar="N", help=text)
     parser.add_argument(
         "-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does"
     )
@@ -71,18 +87,21 @@ def _environment(args: argparse.Namespace) -> tuple[dict[str, str], settings.Set
     env["GRAPHLOG_RUN"] = loaded.run or launchers.launched_run_id() or launchers.new_run_id()
     env["GRAPHLOG_DIR"] = os.path.abspath(loaded.dir)
     if args.profile:
-        env |= _for_profiling(env, loaded)
+        env |= _for_profiling(env, settings.load({}, env)[0], args)
     return env, settings.load({}, env)[0]
 
 
-def _for_profiling(env: dict[str, str], loaded: settings.Settings) -> dict[str, str]:
+def _for_profiling(
+    env: dict[str, str], loaded: settings.Settings, args: argparse.Namespace
+) -> dict[str, str]:
     """Adds what the join needs to what the user has asked for."""
     artifacts = [name for name in loaded.artifacts if name not in ("-annotation", "-passes")]
     return {
         "GRAPHLOG": ",".join(dict.fromkeys([*artifacts, "annotation", "passes"])),
         "GRAPHLOG_EXPORT": ",".join(dict.fromkeys([*loaded.export, "json"])),
         CPP_KERNEL_SETTING: "1",
-        TRACES_VARIABLE: os.path.join(env["GRAPHLOG_DIR"], env["GRAPHLOG_RUN"], _TRACES),
+        trace_marks.FOLDER_VARIABLE: os.path.join(env["GRAPHLOG_DIR"], env["GRAPHLOG_RUN"]),
+        trace_marks.STEPS_VARIABLE: f"{args.first_step},{args.steps}",
     }
 
 
@@ -130,7 +149,7 @@ def _print_results(folder: str, loaded: settings.Settings) -> None:
 
 
 def _print_profile(folder: str) -> None:
-    if not os.path.isdir(traces := os.path.join(folder, _TRACES)):
+    if not os.path.isdir(traces := os.path.join(folder, trace_marks.TIME_FOLDER)):
         raise GraphlogError(
             "nothing was profiled: the program must run a step of compiled code after its "
             "last compile"

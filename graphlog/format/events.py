@@ -123,6 +123,8 @@ class Event(_Pass, total=False):
     versions: Annotated[dict[str, str], "Versions of graphlog, torch and Python"]
     command: Annotated[list[str], "The program and the names of its options, with `***` for values"]
     settings: Annotated[dict[str, Any], "The settings in force"]
+    trace: Annotated[str, "A profiler trace, by its path within the run's folder"]
+    steps: Annotated[list[int], "Which turns of the loop were profiled, counted from 1"]
     host: Annotated[str, "Host name"]
     world_size: Annotated[int, "Number of ranks, where the launcher says"]
     sampled: Annotated[bool, "Whether the parent span was sampled; absent without a parent"]
@@ -295,6 +297,8 @@ KINDS = {
              ("world_size", "restart", "daemonic", "sampled", "trace_state")),
         Kind("run.finished", "run", "A process's last line, on a clean exit",
              ("counts", "dropped", "filtered"), ("dropped_by",)),
+        Kind("steps.profiled", "annotation", "`run --profile` has written a profiler trace",
+             ("trace", "steps")),
         Kind("log.capped", "run", "The file reached `max_size`; later events are only counted",
              ("message",)),
         Kind("probe.failed", "run", "A probe could not attach or raised, so events are missing",

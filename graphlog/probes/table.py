@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from graphlog.probes import fresh
-from graphlog.probes.passes import edits, kernels, merges, runs, stages, step_profiler, users
+from graphlog.probes.passes import edits, kernels, merges, runs, stages, users
 from graphlog.probes.patching.guard import call_guarded
 from graphlog.probes.patching.patch_set import PatchSet
 from graphlog.probes.repair import cache_keys
@@ -22,6 +22,7 @@ from graphlog.probes.sites import (
     traces,
 )
 from graphlog.probes.sites.memory import inductor, partition, whole_step
+from graphlog.probes.steps import loop
 from graphlog.registry import TORCH_PREFIX
 
 # For `annotation`, and for repair.
@@ -30,7 +31,7 @@ _MEMORY = (*partition.PATCHES, *inductor.PATCHES, *whole_step.PATCHES)
 _ANNOTATION = PatchSet([*compiles.PATCHES, *caches.PATCHES, *compiled_autograd.PATCHES, *_MEMORY])
 _GRAD_FN = PatchSet(grad_fn.PATCHES)
 _PASSES = PatchSet([*edits.PATCHES, *stages.PATCHES, *merges.PATCHES, *kernels.PATCHES])
-_STEPS = PatchSet(step_profiler.PATCHES)
+_STEPS = PatchSet(loop.PATCHES)
 
 ALL: dict[str, PatchSet] = {
     "tracing": _TRACING,
@@ -63,7 +64,10 @@ def sync(wanted: set[str]) -> None:
     _ANNOTATION.set_applied("annotation" in wanted)
     _GRAD_FN.set_applied("grad_fn" in wanted)
     _PASSES.set_applied("passes" in wanted)
-    _STEPS.set_applied("passes" in wanted and step_profiler.is_asked_for())
+    is_profiling = "passes" in wanted and loop.is_asked_for()
+    if is_profiling != _STEPS.is_applied:
+        _STEPS.set_applied(is_profiling)
+        loop.set_wanted(is_profiling)
     cache_keys.set_repairing("repair" in wanted)
     fresh.bypass_caches("bypass caches" in wanted)
     torch_logs.turn_on(

@@ -1,16 +1,10 @@
-"""A folder of runs with its link `latest`, and the profiler traces in a run's folder."""
+"""A folder of runs with its link `latest`."""
 
 from __future__ import annotations
 
 import os
 
 from graphlog.runtime import signals
-
-# How `graphlog run --profile` tells the processes that it starts to profile a few steps, and where
-# to write the traces.
-TRACES_VARIABLE = "_GRAPHLOG_TRACES"
-# In those traces, followed by the path of a module.
-MODULE_MARK = "graphlog: compiled code is called in "
 
 
 def create(folder: str) -> None:

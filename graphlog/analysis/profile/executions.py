@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from graphlog.format.events import CPP_TEMPLATE
+from graphlog.format.trace_marks import CALLED_IN
 from graphlog.logs.profiler_trace import Range, Trace
 from graphlog.runtime.errors import GraphlogError
-from graphlog.runtime.run_folder import MODULE_MARK
 
 _REGION = "Torch-Compiled Region: "
 _INDUCTOR = "## Call CompiledFxGraph "
@@ -120,8 +120,8 @@ class Executions:
             name = each.name
             if name.startswith("aten::") or is_collective(each):
                 current.operators.append(each)
-            elif name.startswith(MODULE_MARK):
-                current.marks = [name.removeprefix(MODULE_MARK)]
+            elif name.startswith(CALLED_IN):
+                current.marks = [name.removeprefix(CALLED_IN)]
             elif inner := _started_by(each, current):
                 current.inner.append(inner)
                 self._visit(each.children, self._begin(inner), depth + 1)

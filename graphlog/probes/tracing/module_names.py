@@ -46,12 +46,12 @@ def attributes(value: object) -> dict[str, Any]:
     return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
 
 
-def _children(module: object) -> dict[str, Any]:
+def children(module: object) -> dict[str, Any]:
     return attributes(module).get("_modules") or {}
 
 
-def _unwrapped(module: Any) -> Any:
-    while (inner := _children(module).get(_WRAPPERS.get(type(module).__name__, ""))) is not None:
+def unwrapped(module: Any) -> Any:
+    while (inner := children(module).get(_WRAPPERS.get(type(module).__name__, ""))) is not None:
         module = inner
     return module
 
@@ -59,7 +59,7 @@ def _unwrapped(module: Any) -> Any:
 def modules_being_called() -> list[Any]:
     """The outermost comes first."""
     return [
-        _unwrapped(frame.f_locals["self"]) for frame in callers() if frame.f_code is _CALL_FRAME
+        unwrapped(frame.f_locals["self"]) for frame in callers() if frame.f_code is _CALL_FRAME
     ][::-1]
 
 
@@ -74,7 +74,7 @@ def _shapes(module: object, depth: int = 4) -> Iterator[tuple[str, object]]:
     """
     for name, parameter in (attributes(module).get("_parameters") or {}).items():
         yield name, parameter.shape if type(parameter) is torch.nn.Parameter else type(parameter)
-    for name, child in _children(module).items():
+    for name, child in children(module).items():
         yield (
             name,
             (type(child), [*_shapes(child, depth - 1)] if depth and child is not None else None),
@@ -96,13 +96,13 @@ class ModuleNames:
         self._other_paths: dict[int, list[str]] = {}
         for module in called:
             if id(module) not in self._paths:
-                self._add(module, _variable_name(module))
+                self._add(module, variable_name(module))
 
     def _add(self, module: Any, path: str) -> None:
         self._paths[id(module)] = module, path
         if attributes(module).get("_compiled_call_impl") is not None:
             self._compiled_alone.add(id(module))
-        for name, child in _children(module).items():
+        for name, child in children(module).items():
             if name == _COMPILE_WRAPPER:
                 self._compiled_alone.add(id(child))
             child_path = path if name == _COMPILE_WRAPPER else _join(path, name)
@@ -144,7 +144,7 @@ class ModuleNames:
             if has_caller and _is_used_as_a_function(module, recorded):
                 return places.set_path_in_model(key, reached_by, None)
             self._add(module, reached_by)
-            _remember_variable(_unwrapped(module), reached_by, self._function)
+            _remember_variable(unwrapped(module), reached_by, self._function)
         path = self._paths[id(module)][1]
         # It may be registered under two names.
         if self._called and _follow(self._called[-1], reached_by) is module:
@@ -194,13 +194,13 @@ def _is_used_as_a_function(module: Any, recorded: str) -> bool:
     Transformers wraps some functions in one.
     """
     return (recorded.startswith("G[") or ".__closure__" in recorded) and not (
-        _children(module) or attributes(module).get("_parameters")
+        children(module) or attributes(module).get("_parameters")
     )
 
 
 def _follow(module: Any, path: str) -> Any:
     for name in path.split("."):
-        if (module := _children(module).get(name)) is None:
+        if (module := children(module).get(name)) is None:
             return None
     return module
 
@@ -210,7 +210,7 @@ def _remember_variable(model: Any, name: str, function: tuple[str, str]) -> None
     _variables[key] = weakref.ref(model, lambda _: _variables.pop(key, None)), name, function
 
 
-def _variable_name(model: Any) -> str:
+def variable_name(model: Any) -> str:
     """What the compiled function that is calling `model` named it, if there is such a function."""
     if not (known := _variables.get(id(model))):
         return ""

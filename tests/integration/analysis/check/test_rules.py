@@ -180,3 +180,13 @@ def test_the_odd_rank_is_shown(wrong, right, tmp_path):
             for rank, log in enumerate([right, right, wrong, right])]  # fmt: skip
     assert "nodes on rank 2; none on ranks 0-1,3" in cli("check", *logs).stdout
     assert "rank 2, which differs from ranks 0-1,3" in cli("summary", *logs).stdout
+
+
+@pytest.mark.parametrize("program", [programs.output_donates, programs.label_in_backward])
+def test_a_wrong_copy_is_marked_in_the_log(recorded, program):
+    log = recorded(program)
+    copies = [json.loads(line) for line in log.read_text().splitlines() if "forward_node" in line]
+    judged = {found["node"] for found in findings(log) if found["severity"] != "note"}
+    marked = {copy["node"] for copy in copies if "wrong" in copy}
+    assert marked
+    assert marked == judged & {copy["node"] for copy in copies}

@@ -1,0 +1,1 @@
+"""Profiles a few steps of an unmodified program, for `graphlog run --profile`."""
