@@ -88,8 +88,8 @@ def overlap(true, guessed):
 def score(folder):
     log, joins = Run.read(Files.find([folder / "log"])), []
     leaves = profile(folder / "trace.json", log, each=joins.append).leaves
-    inside = sum(leaf.time for leaf in leaves if leaf.instead != "outside")
-    owned = inside - sum(leaf.time for leaf in leaves if leaf.instead == "unattributed")
+    inside = sum(leaf.time for leaf in leaves if leaf.row != "outside")
+    owned = inside - sum(leaf.time for leaf in leaves if leaf.row == "unattributed")
     in_operators = inside - joins[0].between["unattributed"]
     by_node, by_kernel = pytorchs_modules(log)
     events = json.loads((folder / "trace.json").read_text())["traceEvents"]
@@ -100,7 +100,7 @@ def score(folder):
     }
     by_name = enriched = 0
     for each, call, _ in joins[0].charges:
-        true = Counter(share.instead or share.owner.get("module", "") for share in call.shares)
+        true = Counter(share.row or share.owner.get("module", "") for share in call.shares)
         name = call.name or operator_name(each)
         by_name += each.dur * overlap(true, by_kernel.get(name) or by_kernel["any " + name])
         node = (

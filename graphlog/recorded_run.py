@@ -99,19 +99,27 @@ class RecordedRun:
         return memory.data(Grouping(by, depth))
 
     def profile(
-        self, trace: Any, by: str = "module", depth: int | None = None, *, rank: int | None = None
+        self,
+        trace: Any = None,
+        by: str = "module",
+        depth: int | None = None,
+        *,
+        rank: int | None = None,
     ) -> dict[str, Any]:
         """What `graphlog profile --json` would print.
 
-        `trace` is a finished `torch.profiler.profile`, or a path.
+        `trace` is a finished `torch.profiler.profile`, or a path. The default is the traces that
+        `run --profile` kept.
         """
         from graphlog.analysis.breakdown import Grouping
-        from graphlog.analysis.profile.result import profile
+        from graphlog.analysis.profile.result import profile, traces_of
         from graphlog.logs.profiler_trace import exported
 
         grouping = Grouping(by, depth)
-        with exported(trace) as path:
-            result = profile(path, self._run_with_warnings(), rank)
+        run = self._run()
+        with exported(traces_of(run) if trace is None else trace) as path:
+            result = profile(path, run, rank)
+        _warn(result.gaps)
         for note in result.notes:
             warnings.warn(printable(f"graphlog: {note}"), stacklevel=2)
         return result.data(grouping)

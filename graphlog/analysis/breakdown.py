@@ -4,7 +4,6 @@ kernel or label.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,8 +17,24 @@ from graphlog.runtime.stderr import did_you_mean
 GROUPINGS = ("module", "class", "line", "op", "kernel")  # and label:KEY
 TOP_LEVEL = "(top level)"  # the row of code that is in no submodule
 UNKNOWN_OWNER = "(unknown owner)"
+# Columns that describe a row, and are no part of its total.
+FLOPS, NOISE = "flops", "noise"
 
 Values = Mapping[str, float]  # by column; a column that is left out is zero
+
+
+class Sums(dict[str, float]):
+    """Amounts by name. A name that is missing has 0."""
+
+    def __missing__(self, name: str) -> float:
+        return 0
+
+    def add(self, amounts: Values) -> None:
+        for name, amount in amounts.items():
+            self[name] += amount
+
+    def largest_first(self) -> dict[str, float]:
+        return dict(sorted(self.items(), key=lambda each: -each[1]))
 
 
 @dataclass(frozen=True)
@@ -30,6 +45,7 @@ class Item:
     values: Values
     op: str = ""
     kernel: str = ""
+    row: str | None = None  # for a cost that has no owner by design
 
 
 @dataclass(frozen=True)
@@ -68,6 +84,8 @@ class Grouping:
         """The row that an item belongs to."""
         if self.by in ("op", "kernel"):
             return getattr(item, self.by) or f"(no {self.by})"
+        if item.row:
+            return item.row
         owner = item.owner
         if owner is None:
             return UNKNOWN_OWNER
@@ -98,6 +116,9 @@ class Breakdown:
     # Parts of the total that are in no row, such as `outside`.
     extras: dict[str, float] = field(default_factory=dict)
     classes: dict[str, str] = field(default_factory=dict)  # by module path, where known
+    # By row, extra or `total`: how far its steps are apart, as if each were the shortest or longest.
+    noise: dict[str, float] = field(default_factory=dict)
+    run_to_run: float = 0.0  # the fraction by which two runs of the same code differ anyway
 
     @classmethod
     def of(
@@ -107,10 +128,10 @@ class Breakdown:
         grouping: Grouping,
         extras: Values | None = None,
     ) -> Breakdown:
-        rows: dict[str, Counter[str]] = {}
+        rows: dict[str, Sums] = {}
         classes = {}
         for item in items:
-            rows.setdefault(grouping.name_of(item), Counter()).update(item.values)
+            rows.setdefault(grouping.name_of(item), Sums()).add(item.values)
             if item.owner and "module" in item.owner and "module_class" in item.owner:
                 classes[item.owner["module"]] = item.owner["module_class"]
         ordered = sorted(rows.items(), key=lambda row: -measure.total(row[1]))
@@ -125,9 +146,13 @@ class Breakdown:
         rows: dict[str, Values] = {
             n: {c: value / count for c, value in row.items()} for n, row in self.rows.items()
         }
-        return replace(
-            self, rows=rows, extras={name: value / count for name, value in self.extras.items()}
-        )
+        extras = {name: value / count for name, value in self.extras.items()}
+        noise = {name: value / count for name, value in self.noise.items()}
+        return replace(self, rows=rows, extras=extras, noise=noise)
+
+    def is_noise(self, now: float, before: float, noise: float) -> bool:
+        """`noise` is that of both runs together."""
+        return abs(now - before) <= max(noise, self.run_to_run * min(now, before))
 
     def data(self, against: Breakdown | None = None) -> dict[str, Any]:
         """For `--json`.
@@ -142,8 +167,17 @@ class Breakdown:
             now, before = self._row(name), against._row(name)
             change = self.measure.total(now) - self.measure.total(before)
             rows.append({"name": name, **now, "against": before, "change": change})
+            if self.run_to_run:
+                totals = self.measure.total(now), self.measure.total(before)
+                rows[-1]["is_noise"] = self.is_noise(*totals, self.noise_with(against, name))
+        if self.run_to_run:
+            noise = self.noise_with(against, "total")
+            data["is_noise"] = self.is_noise(self.total, against.total, noise)
         data["against"] = {"total": against.total, **against.extras}
         return data | {"change": self.total - against.total, "rows": rows}
+
+    def noise_with(self, other: Breakdown | None, name: str) -> float:
+        return self.noise.get(name, 0) + (other.noise.get(name, 0) if other else 0)
 
     def _row(self, name: str) -> Values:
         return {column: self.rows.get(name, {}).get(column, 0) for column in self.measure.columns}

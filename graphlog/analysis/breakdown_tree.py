@@ -4,12 +4,11 @@ one.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from graphlog.analysis.breakdown import Breakdown, Values
+from graphlog.analysis.breakdown import FLOPS, NOISE, Breakdown, Sums, Values
 
 AGAINST = "against"  # the column that holds the total of the other run
 # A layer below this share of the whole has to differ as much as one of this size to stand out.
@@ -44,9 +43,9 @@ class _Module:
 
 
 def add_up(rows: Iterable[Values]) -> Values:
-    total: Counter[str] = Counter()
+    total = Sums()
     for row in rows:
-        total.update(row)
+        total.add(row)
     return total
 
 
@@ -65,6 +64,8 @@ def tree(breakdown: Breakdown, against: Breakdown | None = None) -> list[Branch]
             module.module_class = classes.get(".".join(parts[:count]), "") if is_nested else ""
         before = {AGAINST: against.measure.total(against.rows.get(name, {}))} if against else {}
         module.own = {**breakdown.rows.get(name, {}), **before}
+        if noise := breakdown.noise_with(against, name):
+            module.own = {**module.own, NOISE: noise}
     return _Folder(breakdown, against is not None).children_of(root, "")
 
 
@@ -123,10 +124,10 @@ class _Folder:
     def _are_alike(self, one: _Module, other: _Module, tolerance: float) -> bool:
         if one.module_class and other.module_class and one.module_class != other.module_class:
             return False
-        differences = {
-            c: one.values.get(c, 0) - other.values.get(c, 0) for c in {*one.values, *other.values}
-        }
-        if max(map(abs, (*differences.values(), self._measure.total(differences)))) > tolerance:
+        columns = {*one.values, *other.values} - {FLOPS, NOISE, "shared"}
+        differences = {c: one.values.get(c, 0) - other.values.get(c, 0) for c in columns}
+        largest = max(map(abs, (*differences.values(), self._measure.total(differences))))
+        if largest > tolerance + one.values.get(NOISE, 0) + other.values.get(NOISE, 0):
             return False
         return all(
             self._are_alike(

@@ -60,6 +60,15 @@ class Reading:
         self.runs.append(run if all_ranks else run.only(self._rank))
         return self.runs[-1]
 
+    def open_if_any(self, paths: Sequence[str]) -> Run:
+        """For a trace, which needs no log for its eager code. It keeps all ranks."""
+        try:
+            return self.open(paths, all_ranks=True)
+        except GraphlogError:
+            if paths:
+                raise
+            return Run.of_events([])
+
     def answered(self, gaps: Iterable[object], *, printed: bool = False) -> None:
         """For an answer that has gaps of its own, beside those of its runs: these are all."""
         self._gaps, self._are_printed = list(map(str, gaps)), printed

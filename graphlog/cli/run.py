@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import argparse
 import os
-import shlex
 import signal
 import subprocess
 import sys
 from collections.abc import Callable
 
 from graphlog import settings
-from graphlog.analysis import wording
 from graphlog.analysis.breakdown import Grouping
 from graphlog.analysis.check.checker import Check
 from graphlog.analysis.check.findings import grouped
 from graphlog.analysis.coverage import Coverage
 from graphlog.analysis.profile.diagnosis import CPP_KERNEL_SETTING
-from graphlog.analysis.profile.result import profile
+from graphlog.analysis.profile.result import profile, traces_of
 from graphlog.analysis.summary import summarise
 from graphlog.cli import common
 from graphlog.format import trace_marks
@@ -128,7 +126,7 @@ def run(args: argparse.Namespace) -> int:
     first_rank = min((first for first, _ in loaded.ranks), default=0)
     try:
         if launchers.launcher_rank() is None or launchers.rank() == first_rank:
-            _print_results(folder, loaded)
+            _print_results(folder, loaded, args.profile)
             if args.profile:
                 _print_profile(folder)
     except (GraphlogError, OSError) as error:
@@ -136,12 +134,17 @@ def run(args: argparse.Namespace) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _print_results(folder: str, loaded: settings.Settings) -> None:
+def _print_results(folder: str, loaded: settings.Settings, is_profiled: bool) -> None:
     if not os.path.isdir(folder):
         if "json" in loaded.export:
             say("nothing to check: nothing was traced or logged, so no log was written")
         return
     check, recorded = Check(), common.Reading().open([folder])
+    if (
+        not any(compile.compile_id or compile.graphs for compile in recorded.outlines())
+        and is_profiled
+    ):
+        return  # an eager program
     overview = summary_text.render(summarise(recorded))
     groups = grouped(check.findings(recorded))
     findings = check_text.render(groups, check, Coverage(recorded), common.painter(sys.stderr))
@@ -149,14 +152,14 @@ def _print_results(folder: str, loaded: settings.Settings) -> None:
 
 
 def _print_profile(folder: str) -> None:
-    if not os.path.isdir(traces := os.path.join(folder, trace_marks.TIME_FOLDER)):
+    if not os.path.isdir(os.path.join(folder, trace_marks.TIME_FOLDER)):
         raise GraphlogError(
-            "nothing was profiled: the program must run a step of compiled code after its "
-            "last compile"
+            "nothing was profiled: the program must call its model at least twice after its last "
+            "compile"
         )
-    log = common.Reading().open([folder])
-    print(f"\n{profile_text.render(profile(traces, log), Grouping())}\n", file=sys.stderr)
-    command = shlex.join(
-        ["graphlog", "profile", wording.short_path(traces), wording.short_path(folder)]
-    )
-    say(f"for other views, add --by, --depth or -o to: {command}")
+    recorded = common.Reading().open([folder])
+    result = profile(traces_of(recorded), recorded)
+    print(f"\n{profile_text.render(result, Grouping())}\n", file=sys.stderr)
+    for gap in result.gaps:
+        say(f"incomplete: {gap}")
+    say("`graphlog profile`, `graphlog memory` and `graphlog report` show more")

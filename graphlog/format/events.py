@@ -92,6 +92,7 @@ class Call(TypedDict, total=False):
     kernel: str  # a kernel that Inductor generated
     operator: str  # an operator, as the profiler names it
     nodes: list[str]  # the nodes that it computes
+    flops: int  # by torch.utils.flop_counter, if it has any and its sizes are static
     subgraph: str  # the id of the graph that it runs, exactly once
 
 

@@ -4,12 +4,12 @@ work they launch.
 
 from __future__ import annotations
 
-import codecs
 import gzip
 import os
+import re
 import tempfile
 import weakref
-import zlib
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,13 +19,21 @@ from typing import Any
 
 import msgspec
 
+from graphlog.format import trace_marks
+from graphlog.format.events import Place
+from graphlog.logs.opener import whole_text
 from graphlog.runtime.errors import GraphlogError
 
 MAX_TRACE_BYTES = 4 * 2**30
-_SUFFIXES = (".json", ".json.gz")
+_SUFFIXES = (".json", ".json.gz", ".json.zst")
 _GPU_WORK = frozenset({"kernel", "gpu_memcpy", "gpu_memset"})
-_LAUNCHES = frozenset({"cuda_runtime", "cuda_driver"})
+_LAUNCHES = frozenset({"cuda_runtime", "cuda_driver", "xpu_runtime", "xpu_driver"})
 _RANGES = frozenset({"cpu_op", "user_annotation"})
+PYTHON_MODULE = "nn.Module: "  # with `with_stack=True`, the frame of a module's call
+_FRAME = re.compile(r"(.+\.py)\((\d+)\): ")
+_NOT_USERS_FRAME = re.compile(
+    r"<|(.*[/\\])?(torch|graphlog|triton)[/\\]|(.*/)?(contextlib|runpy)\.py"
+)
 # A profiler exports its trace only once.
 _exports: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
 
@@ -34,6 +42,17 @@ class _Arguments(msgspec.Struct, gc=False, frozen=True):
     correlation: int | None = None
     external_id: int | None = msgspec.field(name="External id", default=None)
     sequence_nr: int | None = msgspec.field(name="Sequence number", default=None)
+    forward_thread: int = msgspec.field(name="Fwd thread id", default=0)  # 0 in a forward
+    # These two are decoded only for the few operators whose FLOPs are counted.
+    shapes: msgspec.Raw = msgspec.field(name="Input Dims", default=msgspec.Raw())
+    values: msgspec.Raw = msgspec.field(name="Concrete Inputs", default=msgspec.Raw())
+    collective: str = msgspec.field(name="Collective name", default="")
+    # Of an allocation, or with a negative size, of memory that is freed.
+    size: int = msgspec.field(name="Bytes", default=0)
+    address: int = msgspec.field(name="Addr", default=0)
+    total_allocated: int = msgspec.field(name="Total Allocated", default=0)
+    device_type: int = msgspec.field(name="Device Type", default=0)
+    device_id: int = msgspec.field(name="Device Id", default=-1)
 
 
 class Range(msgspec.Struct, gc=False, eq=False):
@@ -66,23 +85,35 @@ class Range(msgspec.Struct, gc=False, eq=False):
         """
         return self.cat in _LAUNCHES
 
-    def gpu_work(self) -> Iterator[Range]:
-        """The kernels, copies and fills that were launched within it, in order."""
+    @property
+    def is_gpu_work(self) -> bool:
+        return self.cat in _GPU_WORK
+
+    def with_descendants(self) -> Iterator[Range]:
         waiting = [self]
         while waiting:
-            if (each := waiting.pop()).cat in _GPU_WORK:
-                yield each
+            yield (each := waiting.pop())
             waiting += each.children[::-1]
+
+    def gpu_work(self) -> Iterator[Range]:
+        """The kernels, copies and fills that were launched within it, in order."""
+        return (each for each in self.with_descendants() if each.cat in _GPU_WORK)
 
 
 class _Distributed(msgspec.Struct):
     rank: int | None = None
 
 
+class _Device(msgspec.Struct):
+    name: str = ""
+
+
 class _File(msgspec.Struct, rename="camel"):
     trace_events: list[Range]
     distributed_info: _Distributed | None = None
     base_time_nanoseconds: int = 0
+    device_properties: list[_Device] = []
+    graphlog: trace_marks.Metadata | None = None
 
 
 @dataclass
@@ -95,10 +126,28 @@ class Trace:
     gpu_work: list[Range] = field(default_factory=list)
     # GPU work whose launch is not in the trace.
     unlaunched: list[Range] = field(default_factory=list)
+    device: str = "cpu"  # or `cuda`, which includes ROCm, or `xpu`
+    device_name: str = ""
+    metadata: trace_marks.Metadata = field(default_factory=trace_marks.Metadata)
+    allocations: list[Range] = field(default_factory=list)  # in order, with `profile_memory=True`
+    tensor_marks: list[Range] = field(default_factory=list)  # in order
+    # The lines that `run --profile` marked, or else the Python frames of the user's code.
+    lines: dict[int | str, list[Range]] = field(default_factory=dict)  # by thread, nested
 
-    @property
-    def device(self) -> str:
-        return "cuda" if self.gpu_work else "cpu"
+    def line_at(self, thread: int | str, time: float) -> Place:
+        """The innermost line that was running. A Python frame gives its function's first line."""
+        found: Place = {}
+        ranges: Sequence[Range] = self.lines.get(thread, ())
+        while (index := bisect_right(ranges, time, key=lambda each: each.ts)) > 0:
+            if (each := ranges[index - 1]).end < time:
+                break
+            if match := _FRAME.match(each.name):
+                found = {"file": match[1], "line": int(match[2])}
+            elif (line := each.name.rpartition(":")[2]).isdecimal():
+                file = each.name.removeprefix(trace_marks.LINE).rpartition(":")[0]
+                found = {"file": file, "line": int(line)}
+            ranges = each.children
+        return found
 
 
 def find_traces(path: str | os.PathLike[str]) -> list[Path]:
@@ -111,10 +160,10 @@ def find_traces(path: str | os.PathLike[str]) -> list[Path]:
         if file.name.lower().endswith(_SUFFIXES) and file.name[0] != "."
     }
     # A trace may lie beside its own .gz.
-    files -= {file.with_name(file.name + ".gz") for file in files}
+    files -= {file.with_name(file.name + end) for file in files for end in (".gz", ".zst")}
     if not files:
         raise GraphlogError(
-            f"no .json or .json.gz trace in {path}; write one with the profiler's "
+            f"no .json, .json.gz or .json.zst trace in {path}; write one with the profiler's "
             "export_chrome_trace"
         )
     return sorted(files)
@@ -147,46 +196,48 @@ def exported(trace: Any) -> Iterator[Path]:
         yield path
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytearray:
     """The trace's JSON, unpacked."""
-    try:
-        with open(path, "rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            data = bytearray()
-            while len(data) <= MAX_TRACE_BYTES and (block := stream.read(2**24)):
-                data += block
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise GraphlogError(
-            f"cannot read {path}: the compressed data is damaged ({error})"
-        ) from None
-    except OSError as error:
-        raise GraphlogError(f"cannot read {path}: {error.strerror or error}") from None
-    if len(data) > MAX_TRACE_BYTES:
-        raise GraphlogError(
-            f"{path} holds over {MAX_TRACE_BYTES // 2**30} GiB of JSON; profile fewer steps"
-        )
-    return bytes(data).removeprefix(codecs.BOM_UTF8)
+    if (text := whole_text(path, MAX_TRACE_BYTES)) is None:
+        limit = f"{MAX_TRACE_BYTES // 2**30} GiB"
+        raise GraphlogError(f"{path} holds over {limit} of JSON; profile fewer steps")
+    return text
 
 
 def read_trace(path: Path) -> Trace:
     content = _decode(path)
     rank = content.distributed_info.rank if content.distributed_info else None
     trace = Trace(path, rank, content.base_time_nanoseconds / 1000)
+    trace.metadata = content.graphlog or {}
     threads: dict[tuple[int | str, int | str], list[Range]] = defaultdict(list)
+    lines: dict[int | str, list[Range]] = defaultdict(list)
     for index, event in enumerate(content.trace_events):
-        event.index, event.children = index, ()
+        event.index, event.children, name = index, (), event.name
+        if name == "[memory]":
+            trace.allocations.append(event)
         # A range that was still open at the end has a negative duration.
-        if event.ph != "X" or event.dur < 0:
+        elif event.ph != "X" or event.dur < 0:
             continue
-        if event.cat in _GPU_WORK:
+        elif event.cat in _GPU_WORK:
             trace.gpu_work.append(event)
-        elif event.cat in _RANGES or event.cat in _LAUNCHES:
+        elif event.cat == "python_function" and not name.startswith(PYTHON_MODULE):
+            if not _NOT_USERS_FRAME.match(name):
+                lines[event.tid].append(event)
+        elif name.startswith(trace_marks.LINE):
+            lines[event.tid].append(event)
+        elif name.startswith(trace_marks.TENSORS):
+            trace.tensor_marks.append(event)
+        elif event.cat in _RANGES or event.cat in _LAUNCHES or event.cat == "python_function":
             threads[event.pid, event.tid].append(event)
     trace.threads = [_nest(ranges) for ranges in threads.values()]
+    trace.lines = {thread: _nest(ranges) for thread, ranges in lines.items()}
+    trace.allocations.sort(key=lambda each: each.ts)
+    trace.tensor_marks.sort(key=lambda each: each.ts)
     if trace.gpu_work:
-        trace.unlaunched = _attach(
-            trace.gpu_work, [each for ranges in threads.values() for each in ranges]
-        )
+        everything = [each for ranges in threads.values() for each in ranges]
+        trace.unlaunched = _attach(trace.gpu_work, everything)
+        trace.device = "xpu" if any(each.cat == "xpu_runtime" for each in everything) else "cuda"
+        trace.device_name = next((device.name for device in content.device_properties), "")
     return trace
 
 

@@ -112,6 +112,11 @@ class Run:
     def ranks(self) -> list[int]:
         return sorted({log.process.rank for log in self.processes})
 
+    def kept_traces(self, name: str) -> Path | None:
+        """The folder of that name in which `run --profile` kept traces, if the run has one."""
+        folders = (file.parent / name for file in self.files if file.is_file())
+        return next((folder for folder in folders if any(folder.glob("rank*.json*"))), None)
+
     def only(self, rank: int | None) -> Run:
         """The same run, without the other ranks. None keeps them all."""
         if rank is None:

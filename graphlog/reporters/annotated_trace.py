@@ -16,7 +16,6 @@ import msgspec
 
 from graphlog.analysis.breakdown import TOP_LEVEL
 from graphlog.analysis.profile.join import Charge, Join
-from graphlog.analysis.profile.result import phase_of
 from graphlog.analysis.profile.shares import OUTSIDE, Call, Share
 from graphlog.format.labels import users_labels
 from graphlog.logs.profiler_trace import read_bytes
@@ -51,7 +50,7 @@ def _annotated(events: list[msgspec.Raw], join: Join) -> Iterator[object]:
         if charge := charges.get(index):
             event = msgspec.json.decode(raw)
             yield event | {
-                "args": event.get("args", {}) | arguments(charge.call, charge.in_backward)
+                "args": event.get("args", {}) | arguments(charge.call, charge.execution.in_backward)
             }
         # The spans of an earlier annotation are replaced.
         elif _CATEGORY.encode() not in bytes(raw):
@@ -59,7 +58,7 @@ def _annotated(events: list[msgspec.Raw], join: Join) -> Iterator[object]:
 
 
 def _name(share: Share) -> str:
-    return share.instead or (share.owner or {}).get("module") or TOP_LEVEL
+    return share.row or (share.owner or {}).get("module") or TOP_LEVEL
 
 
 def _arguments(call: Call, in_backward: bool) -> dict[str, Any]:
@@ -69,7 +68,7 @@ def _arguments(call: Call, in_backward: bool) -> dict[str, Any]:
     counts = Counter(map(_name, call.shares))
     main = max(call.shares, key=lambda share: counts[_name(share)])
     owner = main.owner or {}
-    arguments: dict[str, Any] = {"owner": _name(main), "phase": phase_of(main, in_backward)}
+    arguments: dict[str, Any] = {"owner": _name(main), "phase": main.phase_if(in_backward)}
     arguments["labels"] = users_labels(owner.get("custom"))
     if len(counts) > 1:
         arguments["owners"] = {
@@ -86,9 +85,9 @@ def _levels(call: Call, in_backward: bool) -> list[str]:
     """The spans around a kernel, outermost first: its phase, and the modules that hold all of its
     owners.
     """
-    if call.shares[0].instead == OUTSIDE:
+    if call.shares[0].row == OUTSIDE:
         return []
-    phase = Counter(phase_of(share, in_backward) for share in call.shares).most_common(1)[0][0]
+    phase = Counter(share.phase_if(in_backward) for share in call.shares).most_common(1)[0][0]
     paths = [share.owner.get("module", "").split(".") for share in call.shares if share.owner]
     common = [
         parts[0]
@@ -119,7 +118,7 @@ def _spans(charges: list[Charge]) -> Iterator[tuple[float, int, float, str]]:
     opened: list[tuple[str, float]] = []
     end = float("-inf")
     for charge in [*charges, None]:
-        levels = levels_of(charge.call, charge.in_backward) if charge else []
+        levels = levels_of(charge.call, charge.execution.in_backward) if charge else []
         while [name for name, _ in opened] != levels[: len(opened)]:
             name, start = opened.pop()
             yield start, len(opened), end, name

@@ -16,7 +16,7 @@ from graphlog.format.attributions import module_family
 class Blocks:
     """The modules that can run the graphs of one compile."""
 
-    traced_for: str  # its nodes have this block's paths
+    traced_for: str  # its nodes have this block's paths; empty for the whole model
     others: list[str]
     _moved: dict[tuple[Call, str], Call] = field(default_factory=dict)
 
@@ -45,6 +45,8 @@ class Blocks:
         return None
 
     def as_run_by(self, block: str, call: Call) -> Call:
+        if block == self.traced_for:
+            return call
         if (call, block) not in self._moved:
             self._moved[call, block] = replace(
                 call, shares=[self._move(share, block) for share in call.shares]
@@ -54,10 +56,8 @@ class Blocks:
     def _move(self, share: Share, block: str) -> Share:
         if share.owner is None:
             return share
-        # PyTorch names no module in the compiled forward itself.
-        module = share.owner.get("module", self.traced_for)
-        if not f"{module}.".startswith(f"{self.traced_for}."):
+        module = share.owner.get("module", "")
+        if self.traced_for and not f"{module}.".startswith(f"{self.traced_for}."):
             return share
-        return replace(
-            share, owner=share.owner | {"module": block + module.removeprefix(self.traced_for)}
-        )
+        path = f"{block}.{module.removeprefix(self.traced_for).lstrip('.')}".strip(".")
+        return replace(share, owner=share.owner | {"module": path})

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from graphlog.analysis import wording
 from graphlog.analysis.profile.join import Join, NotJoined
-from graphlog.analysis.profile.schedules import RecordedProcess
 from graphlog.runtime.errors import ExitStatus, GraphlogError
 
 CPP_KERNEL_SETTING = "TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE"
@@ -16,47 +15,60 @@ _CACHE = (
 )
 
 
-def require_calls(processes: list[RecordedProcess]) -> None:
-    if not any(process.schedules for process in processes):
-        advice = _CACHE if any(process.cache_hits for process in processes) else _RECORD
-        message = (
-            f"the log does not have the calls of any graph. {advice}. The backend must "
-            "not be `eager`."
-        )
-        raise GraphlogError(message, ExitStatus.NO_ANSWER)
-    if not any(process.has_annotation for process in processes):
-        raise GraphlogError(
-            f"the log does not have the owners of any node. {_RECORD}.", ExitStatus.NO_ANSWER
-        )
-
-
 def require_an_answer(join: Join) -> None:
     """If one graph differs in another process, the likeness of the others may be chance."""
-    path = join.trace.path
+    path, recorded = join.trace.path, join.recorded
     differing = [problem for problem in join.not_joined if problem.reason]
-    if differing and not (join.is_same_process and join.runs):
-        message = f"{path} and the log do not belong together: {_describe(differing[0], join)}"
-    elif join.runs or join.has_ambiguous_graphs:
-        return
-    elif join.not_joined:
-        message = (
-            f"{path} cannot be joined to the log: {_describe(next(iter(join.not_joined)), join)}"
-        )
-    elif all(each.is_launch for ranges in join.trace.threads for each in ranges):
+    generates_triton = any(
+        call.is_generated and not call.is_cpp for each in recorded.schedules for call in each.calls
+    )
+    has_eager_modules = any(each.module for each in join.executions.all)
+    if all(each.is_launch for ranges in join.trace.threads for each in ranges):
         message = (
             f"{path} has no operators. Profile with ProfilerActivity.CPU among the activities."
         )
-    else:
+    elif join.trace.device == "cpu" and generates_triton and (join.runs or join.not_joined):
         message = (
-            f"{path} and the log do not belong together: none of the log's graphs runs "
-            "in the trace."
+            f"{path} has no kernels, although the compiled code runs on a GPU. Profile with "
+            "ProfilerActivity.CUDA among the activities."
         )
+    elif differing and not (join.is_same_process and join.runs):
+        message = f"{path} and the log do not belong together: {_describe(differing[0], join)}"
+    elif join.runs and not recorded.has_annotation:
+        message = f"the log does not have the owners of any node. {_RECORD}."
+    elif join.not_joined and not (join.runs or join.has_ambiguous_graphs or has_eager_modules):
+        problem = next(iter(join.not_joined))
+        message = f"{path} cannot be joined to the log: {_describe(problem, join)}"
+    else:
+        return
     raise GraphlogError(message, ExitStatus.NO_ANSWER)
 
 
-def notes(join: Join, rank: int) -> Iterator[str]:
+def gaps(join: Join) -> Iterator[str]:
     for problem in join.not_joined:
-        yield f"Some time is unattributed because {_describe(problem, join)}"
+        yield f"some time is unattributed because {_describe(problem, join)}"
+    if join.has_ambiguous_graphs:
+        yield (
+            "some time is unattributed because several graphs in the log make the same calls for "
+            "different owners; use `graphlog run --profile`"
+        )
+    if join.lost_kernels:
+        yield (
+            f"the trace lacks {wording.plural(join.lost_kernels, 'kernel')} that the program "
+            "launched, since the profiler dropped records or stopped early; profile fewer steps"
+        )
+
+
+def notes(join: Join, rank: int) -> Iterator[str]:
+    if join.steps.left_out:
+        turns = wording.plural(join.steps.left_out, "turn")
+        yield f"Left out: {turns} of the loop that held other work, such as an evaluation."
+    has_owners = join.runs or join.not_joined or any(each.module for each in join.executions.all)
+    if not has_owners and not join.has_ambiguous_graphs:
+        yield (
+            "The trace names no module and none of the log's graphs. Profile with with_stack=True "
+            "or use `graphlog run --profile`, or see `--by op`."
+        )
     if join.lacks_cpp_kernels:
         yield (
             "Inductor's C++ kernels are not in the trace, so their time is unattributed. "
@@ -75,17 +87,12 @@ def notes(join: Join, rank: int) -> Iterator[str]:
             "the last Triton kernel "
             "of a compiled graph has an owner there, and the rest is unattributed."
         )
-    if join.has_ambiguous_graphs:
+    if (count := len(join.trace.unlaunched)) and not join.trace.metadata:
         yield (
-            "Some time is unattributed because several graphs in the log make the same calls for "
-            "different owners."
+            f"{wording.plural(count, 'kernel')} had been launched before the trace began. They are "
+            "in the timeline, and in no row."
         )
-    if count := len(join.trace.unlaunched):
-        yield (
-            f"The trace lacks the launch of {wording.plural(count, 'GPU kernel')}, whose time is "
-            "unattributed."
-        )
-    if rank != (recorded := join.recorded.process.rank):
+    if join.runs and rank != (recorded := join.recorded.process.rank):
         yield (
             "The log does not have every rank that was traced. Those that it lacks make the same "
             "calls as rank "
@@ -99,6 +106,9 @@ def _describe(problem: NotJoined, join: Join) -> str:
         return f"in {graph}, {problem.reason}."
     if problem.compile_id in join.recorded.cache_hits:
         return f"{graph} came from PyTorch's cache, and no earlier log has its calls. {_CACHE}."
+    if not join.recorded.schedules:
+        advice = f"{_RECORD}. The backend must not be `eager`"
+        return f"{graph} runs in the trace, and no log has the calls of any graph. {advice}."
     return (
         f"{graph} runs in the trace, and the log does not have its calls. Record and profile the "
         "same program."

@@ -5,42 +5,44 @@ once.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from graphlog.analysis.profile import executions
+from graphlog.analysis.profile import shares
 from graphlog.analysis.profile.alignment import Mismatch, align, occurrences
 from graphlog.analysis.profile.executions import (
     Execution,
     Executions,
+    is_collective,
+    is_collective_kernel,
     is_graph_launch,
     operator_name,
 )
-from graphlog.analysis.profile.replays import align_replay, find_in_replay
+from graphlog.analysis.profile.flops import flops_of
+from graphlog.analysis.profile.gpu_alignment import Alignment, align_kernels, find_in_replay
+from graphlog.analysis.profile.intervals import Interval, Intervals
 from graphlog.analysis.profile.schedules import RecordedProcess, Schedule
-from graphlog.analysis.profile.shares import (
-    BACKWARD,
-    COMMUNICATION,
-    FORWARD,
-    OUTSIDE,
-    UNATTRIBUTED,
-    Call,
-    Share,
-)
+from graphlog.analysis.profile.shares import Call, Share
+from graphlog.analysis.profile.steps import Steps
 from graphlog.logs.profiler_trace import Range, Trace
 
 _MIN_CALLS_TO_RECOGNISE = 3  # for a `make_fx` graph, which nothing marks in a trace
+BETWEEN_OPERATORS = "(between operators)"
 
 _Pairs = list[tuple[Range, Call | None]]
 
 
 class Charge(NamedTuple):
-    """An operator, or on a GPU a kernel, and the call that it belongs to."""
+    """An operator, the time between two, or a kernel, and the call that it belongs to."""
 
     range: Range
     call: Call
-    in_backward: bool
+    execution: Execution
+    step: int | None  # None for what is not within a step
+    flops: int = 0
+
+    def phase_of(self, share: Share) -> str:
+        return share.phase_if(self.execution.in_backward)
 
 
 class NotJoined(NamedTuple):
@@ -50,58 +52,148 @@ class NotJoined(NamedTuple):
     reason: str | None  # how it differs from the log's graph; None if the log has no such graph
 
 
-@cache
-def _nobody(instead: str, phase: str) -> Call:
-    return Call(None, False, [Share(phase, None, instead)])
-
-
 class Join:
     def __init__(self, trace: Trace, recorded: RecordedProcess) -> None:
         self.trace, self.recorded = trace, recorded
-        self.charges: list[Charge] = []
-        self.between = {UNATTRIBUTED: 0.0, OUTSIDE: 0.0}  # CPU time that is in no operator
+        self.on_cpu: list[Charge] = []  # they cover each thread that works, without overlap
+        self.on_gpu: list[Charge] = []
         self.runs: Counter[Schedule] = Counter()
         self.not_joined: Counter[NotJoined] = Counter()
         self.lacks_cpp_kernels = self.has_users_replays = self.has_ambiguous_graphs = False
+        self.lost_kernels = 0
         # The name for them all, by the block that was traced.
         self.blocks_not_told_apart: dict[str, str] = {}
-        self._on_gpu = trace.device == "cuda"
-        self._aligned: dict[
-            tuple[Schedule, bool, tuple[str, ...]], list[Call | None] | Mismatch
-        ] = {}
-        self._replayed: dict[tuple[str, ...], tuple[list[Call | None], list[Schedule]]] = {}
         self.is_same_process = _was_recording(recorded, trace)
-        found = Executions(trace)
-        self.marked_steps = found.marked_steps
-        for execution in found.all:
-            self._join(execution)
-        self.charges += (
-            Charge(each, _nobody(UNATTRIBUTED, FORWARD), False) for each in trace.unlaunched
-        )
+        self._aligned: dict[tuple[Schedule, bool, tuple[str, ...]], Alignment | Mismatch] = {}
+        self._replayed: dict[tuple[str, ...], tuple[list[Call | None], list[Schedule]]] = {}
+        self._eager_calls: dict[tuple[object, ...], Call] = {}
+        self.executions = Executions(trace, recorded.optimizers)
+        self.steps = Steps(trace, self.executions)
+        # Gloo runs collectives on threads of its own, while the program waits in no operator.
+        helpers = [
+            thread
+            for thread in self.executions.threads
+            if thread.operators and not thread.inner and len(self.executions.threads) > 1
+            if any(each.name.startswith("gloo:") for each in thread.operators)
+        ]
+        self._collectives = Intervals((e.ts, e.end) for each in helpers for e in each.operators)
+        for execution in self.executions.all:
+            if execution not in helpers:
+                self._join(execution)
+
+    @property
+    def charges(self) -> list[Charge]:
+        """The work of the device within the steps."""
+        charges = self.on_cpu if self.trace.device == "cpu" else self.on_gpu
+        return [charge for charge in charges if charge.step is not None]
 
     def _join(self, execution: Execution) -> None:
+        if execution.range and self._is_outside_the_steps(execution.range):
+            return
         is_one_graph = execution.kind == "inductor" or (
             execution.kind == "autograd" and self._is_fx(execution)
         )
-        pairs = self._join_graph(execution) if is_one_graph else self._search(execution)
-        phase = BACKWARD if execution.in_backward else FORWARD
-        for each, call in self._in_block(execution, pairs):
-            self._charge(each, call or _nobody(UNATTRIBUTED, phase), execution.in_backward)
-        if execution.range and not self._on_gpu:
-            inside = [
-                *execution.operators,
-                *(inner.range for inner in execution.inner if inner.range),
-            ]
-            rest = execution.range.dur - sum(each.dur for each in inside)
-            self.between[UNATTRIBUTED if is_one_graph else OUTSIDE] += max(rest, 0)
+        between = self._eager_call(execution)
+        pairs: _Pairs
+        if execution.row:
+            pairs = [(each, between) for each in execution.operators]
+        elif is_one_graph:
+            pairs, is_complete = self._join_graph(execution)
+            between = self._in_row(
+                shares.OVERHEAD if is_complete else shares.UNATTRIBUTED, execution
+            )
+        else:
+            pairs = self._search(execution)
+            if execution.kind == "autograd" or (
+                execution.kind == "region" and not execution.module
+            ):
+                between = self._in_row(shares.OVERHEAD, execution)
+        unknown = self._in_row(shares.UNATTRIBUTED, execution)
+        calls = {each: call or unknown for each, call in self._in_block(execution, pairs)}
+        for operator in execution.operators:
+            self._charge(operator, calls, execution)
+        for start, end in self._between_operators(execution):
+            self._charge_gap(start, end, between, execution)
+
+    def _is_outside_the_steps(self, each: Range) -> bool:
+        return not any(step.start < each.end and each.ts <= step.end for step in self.steps.kept)
+
+    def _between_operators(self, execution: Execution) -> Iterator[Interval]:
+        inside = [*execution.operators, *(inner.range for inner in execution.inner if inner.range)]
+        busy = Intervals((each.ts, each.end) for each in inside)
+        if execution.range:
+            return busy.gaps(execution.range.ts, execution.range.end)
+        steps = self.steps.kept if execution is self.executions.threads[0] else []
+        return (gap for step in steps for gap in busy.gaps(step.start, step.end))
+
+    def _charge_gap(self, start: float, end: float, call: Call, execution: Execution) -> None:
+        waiting = self._in_row(shares.COMMUNICATION, execution)
+        like = execution.range or self.trace.threads[0][0]
+        for parts, owner in (
+            (self._collectives.within(start, end), waiting),
+            (self._collectives.gaps(start, end), call),
+        ):
+            for first, last in parts:
+                gap = Range(BETWEEN_OPERATORS, "", "X", first, last - first, like.pid, like.tid)
+                gap.index = -1
+                step = self.steps.index_at((first + last) / 2)
+                self.on_cpu.append(Charge(gap, owner, execution, step))
+
+    def _charge(self, operator: Range, calls: dict[Range, Call], execution: Execution) -> None:
+        """`calls` has the operator, or else each of its kernels."""
+        step = self.steps.index_at(operator.ts + operator.dur / 2)
+        call = calls.get(operator) or self._in_row(shares.OVERHEAD, execution)
+        communication = self._in_row(shares.COMMUNICATION, execution)
+        # In the backward, only a checkpoint's second forward records autograd nodes.
+        if execution.kind == "node" and not execution.row and _is_forward(operator):
+            call = self._eager_call(execution, shares.RECOMPUTE)
+        flops = flops_of(operator) or call.flops
+        own = communication if is_collective(operator.name) else call
+        self.on_cpu.append(Charge(operator, own, execution, step, flops))
+        if self.trace.device == "cpu":
+            return
+        launches = (each for each in operator.with_descendants() if each.is_launch)
+        if step is not None:
+            self.lost_kernels += sum("Launch" in e.name and not e.children for e in launches)
+        counted: set[Call] = set()
+        for kernel, is_communication in _kernels_in(operator, False):
+            owner = calls.get(kernel, call)
+            if owner is not call:  # in a replay
+                flops = 0 if owner in counted else owner.flops
+                is_communication |= is_collective(owner.name or "")
+                counted.add(owner)
+            owner = communication if is_communication else owner
+            self.on_gpu.append(Charge(kernel, owner, execution, step, flops))
+            flops = 0
+
+    def _eager_call(self, execution: Execution, phase: str | None = None) -> Call:
+        if execution.row or execution.module is None:
+            return self._in_row(execution.row or shares.OUTSIDE, execution)
+        key = (phase or execution.phase, *execution.module.values())
+        if key not in self._eager_calls:
+            share = Share(phase or execution.phase, execution.module)
+            self._eager_calls[key] = Call(None, False, [share])
+        return self._eager_calls[key]
+
+    def _in_row(self, row: str, execution: Execution) -> Call:
+        if (key := (row, execution.phase, None)) not in self._eager_calls:
+            self._eager_calls[key] = Call(None, False, [Share(execution.phase, None, row)])
+        return self._eager_calls[key]
 
     def _in_block(self, execution: Execution, pairs: _Pairs) -> _Pairs:
         blocks = self.recorded.blocks.get(execution.compile_id)
         if not blocks or not any(call and call.shares[0].graph for _, call in pairs):
             return pairs
-        if (block := blocks.named_by(execution.marks)) is None:
+        if execution.module is not None and execution.has_path:
+            block = execution.module.get("module", "")
+        elif (named := blocks.named_by(execution.marks)) is not None:
+            block = named
+        else:
             block = self.blocks_not_told_apart[blocks.traced_for] = blocks.together
-        return [(each, call and blocks.as_run_by(block, call)) for each, call in pairs]
+        return [
+            (each, blocks.as_run_by(block, call) if call and call.shares[0].graph else call)
+            for each, call in pairs
+        ]
 
     def _is_fx(self, execution: Execution) -> bool:
         """Whether the graph's operators lie directly in this range, and not in one of Inductor's
@@ -109,16 +201,6 @@ class Join:
         """
         is_inductor = any(inner.kind == "inductor" for inner in execution.inner)
         return not is_inductor or bool(execution.compile_id and self._candidates(execution))
-
-    def _charge(self, each: Range, call: Call, in_backward: bool) -> None:
-        is_collective = executions.is_collective(each)
-        for piece in each.gpu_work() if self._on_gpu else (each,):
-            if (is_collective and not self._on_gpu) or executions.is_collective_kernel(piece):
-                self.charges.append(
-                    Charge(piece, _nobody(COMMUNICATION, call.shares[0].phase), in_backward)
-                )
-            elif self._on_gpu or not piece.is_launch:
-                self.charges.append(Charge(piece, call, in_backward))
 
     def _candidates(self, execution: Execution) -> list[Schedule]:
         return [
@@ -132,80 +214,97 @@ class Join:
             and (schedule.purpose != ("forward" if execution.is_backward else "backward"))
         ]
 
-    def _join_graph(self, execution: Execution) -> _Pairs:
-        """Of the graphs that fit, it is the one that was compiled last before it ran, or else the
+    def _join_graph(self, execution: Execution) -> tuple[_Pairs, bool]:
+        """Also returns whether the trace shows all the graph's work.
+
+        Of the graphs that fit best, it is the one that was compiled last before it ran, or else the
         only one.
         """
-        fitting: list[tuple[Schedule, _Pairs]] = []
-        reason = None
-        for allow_extra in (
-            (False, True) if self.is_same_process and execution.compile_id else (False,)
-        ):
-            for schedule in () if fitting else self._candidates(execution):
-                try:
-                    fitting.append((schedule, self._align(execution, schedule, allow_extra)))
-                except Mismatch as mismatch:
-                    reason = str(mismatch)
+        ranges, copies = _operators_and_replayed_kernels(execution)
+        fitting, reason = self._fitting(execution, ranges)
         if self.is_same_process and execution.compile_id and execution.range:
             end = execution.range.end + self.trace.epoch
-            earlier = [fit for fit in fitting if fit[0].ts <= end]
-            fitting = [fit for fit in earlier if _same_compile(fit[0], earlier[-1][0])] or fitting
-        if fitting and all(schedule.has_owners_of(fitting[0][0]) for schedule, _ in fitting[1:]):
-            self.runs[fitting[0][0]] += 1
-            execution.compile_id = execution.compile_id or fitting[0][0].compile_id
-            return fitting[0][1]
+            earlier = [each for each in fitting if each.ts <= end]
+            kept = [each for each in earlier if _same_compile(each, earlier[-1])]
+            fitting = {each: fitting[each] for each in kept} or fitting
+        pairs: _Pairs = [(each, self._in_row(shares.INPUT_COPIES, execution)) for each in copies]
+        schedule = next(iter(fitting), None)
+        if schedule and all(other.has_owners_of(schedule) for other in fitting):
+            self.runs[schedule] += 1
+            execution.compile_id = execution.compile_id or schedule.compile_id
+            alignment = fitting[schedule]
+            self.lost_kernels += len(alignment.missing)
+            lacks_cpp = any(call.is_cpp for call in schedule.calls) and not any(
+                call and call.is_cpp for call in alignment.calls
+            )
+            self.lacks_cpp_kernels |= lacks_cpp and self.trace.device == "cpu"
+            return [*pairs, *zip(ranges, alignment.calls, strict=True)], not lacks_cpp
         if fitting:
             self.has_ambiguous_graphs = True
         else:
-            self.not_joined[
-                NotJoined(execution.compile_id, reason if execution.compile_id else None)
-            ] += 1
-        return [(each, None) for each in execution.operators]
+            self.not_joined[NotJoined(execution.compile_id, execution.compile_id and reason)] += 1
+        return [*pairs, *((each, None) for each in ranges)], False
 
-    def _align(self, execution: Execution, schedule: Schedule, allow_extra: bool) -> _Pairs:
-        if (
-            execution.cache_key
-            and schedule.cache_keys
-            and execution.cache_key not in schedule.cache_keys
-        ):
-            raise Mismatch(
-                "the two have different cache keys, so their code, input sizes or settings differ"
-            )
-        ranges, unknown = execution.operators, []
-        if is_replay := any(map(is_graph_launch, ranges)):
-            called = {call.name for call in schedule.calls}
-            unknown = [
-                each for each in ranges if not is_graph_launch(each) and each.name not in called
-            ]
-            ranges = [work for each in ranges if each not in unknown for work in each.gpu_work()]
-        names = tuple(map(operator_name, ranges))
-        if (key := (schedule, allow_extra, names)) not in self._aligned:
+    def _fitting(
+        self, execution: Execution, ranges: list[Range]
+    ) -> tuple[dict[Schedule, Alignment], str | None]:
+        """If there is none, also how the last one differs."""
+        names, reason = tuple(map(operator_name, ranges)), None
+        is_replay = any(each.is_gpu_work for each in ranges)
+        fitting: dict[Schedule, Alignment] = {}
+        for is_lenient in (False, True):
+            for schedule in [] if fitting else self._candidates(execution):
+                keys = schedule.cache_keys
+                if execution.cache_key and keys and execution.cache_key not in keys:
+                    reason = "the two have different cache keys, so their code, input sizes or "
+                    reason += "settings differ"
+                    continue
+                is_certain = self.is_same_process and bool(execution.compile_id)
+                if is_lenient and not is_certain and self.trace.device == "cpu":
+                    continue
+                if (key := (schedule, is_lenient, names)) not in self._aligned:
+                    try:
+                        self._aligned[key] = self._align(names, schedule, is_replay, is_lenient)
+                    except Mismatch as mismatch:
+                        self._aligned[key] = mismatch
+                if isinstance(aligned := self._aligned[key], Mismatch):
+                    reason = reason if is_lenient else str(aligned)
+                else:
+                    fitting[schedule] = aligned
+        fewest = min((each.surprises for each in fitting.values()), default=0)
+        return {key: each for key, each in fitting.items() if each.surprises == fewest}, reason
+
+    def _align(
+        self, names: tuple[str, ...], schedule: Schedule, is_replay: bool, is_lenient: bool
+    ) -> Alignment:
+        if not is_replay:
+            shows_cpp = any(name.startswith("cpp_") for name in names)
+            calls = [call for call in schedule.calls if shows_cpp or not call.is_cpp]
             try:
-                self._aligned[key] = self._align_names(names, schedule, is_replay, allow_extra)
-            except Mismatch as mismatch:
-                self._aligned[key] = mismatch
-        if isinstance(calls := self._aligned[key], Mismatch):
-            raise Mismatch(*calls.args)
-        return [*zip(ranges, calls, strict=True), *((each, None) for each in unknown)]
-
-    def _align_names(
-        self, names: Sequence[str], schedule: Schedule, is_replay: bool, extra: bool
-    ) -> list[Call | None]:
-        if is_replay:
-            return align_replay(names, schedule.calls)
-        shows_cpp = any(name.startswith("cpp_") for name in names)
-        calls = [call for call in schedule.calls if shows_cpp or not call.is_cpp]
-        found = align(names, calls, extra)
-        self.lacks_cpp_kernels |= len(calls) < len(schedule.calls) and not self._on_gpu
-        return found
+                return Alignment(align(names, calls, is_lenient and self.is_same_process), [], [])
+            except Mismatch:
+                if not is_lenient or self.trace.device == "cpu" or not schedule.is_inductor:
+                    raise
+        aligned = align_kernels(names, schedule.calls)
+        # In another process, a kernel in the place of another means another program.
+        surprises = aligned.surprises + (0 if is_replay else aligned.calls.count(None))
+        is_alike = not (aligned.missing and aligned.strangers)
+        is_alike &= surprises <= max(1, len(names) // 10) and any(aligned.calls)
+        if not aligned.surprises and is_replay:
+            return aligned
+        if is_lenient and (self.is_same_process or is_alike):
+            return aligned
+        if aligned.missing:
+            raise Mismatch(f"the trace lacks {aligned.missing[0]}")
+        stranger = (aligned.strangers or ["an operator"])[0]
+        raise Mismatch(f"the trace has a call of {stranger} that the log lacks")
 
     def _search(self, execution: Execution) -> _Pairs:
         """Eager code, among which an inference graph or a `make_fx` graph may have run without a
         range of its own.
         """
         operators = execution.operators
-        phase = BACKWARD if execution.in_backward else FORWARD
-        calls: list[Call | None] = [_nobody(OUTSIDE, phase)] * len(operators)
+        calls: list[Call | None] = [self._eager_call(execution)] * len(operators)
         names = [each.name for each in operators]
         is_found = False
         for schedule, is_certain in self._unmarked(execution):
@@ -225,9 +324,7 @@ class Join:
         """A CUDA graph that the program captured itself may hold eager code and any number of
         compiled graphs.
         """
-        if not is_graph_launch(operator) or not any(
-            each.name.startswith("triton_") for each in operator.children
-        ):
+        if not is_graph_launch(operator) or not operator.children:
             return []
         self.has_users_replays = True
         names = tuple(each.name for each in operator.children)
@@ -255,7 +352,9 @@ class Join:
 
     def _missing_from_region(self, execution: Execution) -> NotJoined | None:
         """Dynamo also makes regions that hold no graph, and only run eager code."""
-        if execution.kind != "region" or any(inner.kind != "region" for inner in execution.inner):
+        if execution.kind != "region" or any(
+            inner.kind != "region" and not inner.row for inner in execution.inner
+        ):
             return None
         if execution.compile_id not in self.recorded.compiles:
             return NotJoined(execution.compile_id, None)
@@ -263,6 +362,34 @@ class Join:
             s for s in self.recorded.schedules if s.compile_id == execution.compile_id and s.calls
         ]
         return NotJoined(execution.compile_id, "the trace lacks its calls") if expected else None
+
+
+def _is_forward(operator: Range) -> bool:
+    return operator.args.sequence_nr is not None and not operator.args.forward_thread
+
+
+def _operators_and_replayed_kernels(execution: Execution) -> tuple[list[Range], list[Range]]:
+    """Also returns the copies of inputs that come just before a replay."""
+    ranges: list[Range] = []
+    copies: list[Range] = []
+    for each in execution.operators:
+        if is_graph_launch(each):
+            while ranges and ranges[-1].name == "aten::_foreach_copy_":
+                copies.append(ranges.pop())
+            ranges += each.children
+        elif not each.is_launch or each.children:
+            ranges.append(each)
+    return ranges, copies
+
+
+def _kernels_in(outer: Range, in_collective: bool) -> Iterator[tuple[Range, bool]]:
+    """Each with whether it communicates. The copies and products within a collective do not."""
+    in_collective = is_collective(outer.name) or (in_collective and "::" not in outer.name)
+    for each in outer.children:
+        if each.is_gpu_work:
+            yield each, in_collective or is_collective_kernel(each.name)
+        else:
+            yield from _kernels_in(each, in_collective)
 
 
 def _was_recording(recorded: RecordedProcess, trace: Trace) -> bool:

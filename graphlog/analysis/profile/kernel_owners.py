@@ -36,7 +36,7 @@ def calls_of(nodes: list[Node]) -> list[dict[str, Any]]:
                         "op": s.op,
                         "phase": s.phase,
                         "owner": s.owner,
-                        "instead": s.instead,
+                        "instead": s.row,
                     }
                     for s in call.shares
                 ]

@@ -46,8 +46,7 @@ class Schedule:
     @cached_property
     def _owners(self) -> list[list[object]]:
         return [
-            [(share.owner, share.instead, share.phase) for share in call.shares]
-            for call in self.calls
+            [(share.owner, share.row, share.phase) for share in call.shares] for call in self.calls
         ]
 
 
@@ -59,8 +58,9 @@ class RecordedProcess:
     has_annotation: bool = False
     schedules: list[Schedule] = field(default_factory=list)
     compiles: set[str] = field(default_factory=set)  # their ids
+    optimizers: dict[str, str] = field(default_factory=dict)  # compiled ones, by compile id
     cache_hits: set[str] = field(default_factory=set)  # the ids of the compiles that a cache served
-    # By compile id, for a compile within a module.
+    # By compile id.
     blocks: dict[str | None, Blocks] = field(default_factory=dict)
 
 
@@ -78,11 +78,14 @@ def read_schedules(run: Run) -> list[RecordedProcess]:
         )
         if compile.compile_id:
             recorded.compiles.add(compile.compile_id)
+            for event in compile.events("compile.started"):
+                if event.get("function_module", "").startswith("torch.optim."):
+                    recorded.optimizers[compile.compile_id] = event["function"].partition(".")[0]
             if compile.events("cache.hit"):
                 recorded.cache_hits.add(compile.compile_id)
-            if block := modules.module_of(compile.process, compile.compile_id):
-                others = modules.other_paths(compile.process, compile.compile_id, block)
-                recorded.blocks[compile.compile_id] = Blocks(block, others)
+            block = compile.module or ""
+            others = modules.other_paths(compile.process, compile.compile_id, block)
+            recorded.blocks[compile.compile_id] = Blocks(block, others)
         recorded.schedules += schedules_of(compile)
     return list(processes.values())
 
@@ -139,7 +142,10 @@ def _calls(compile: Compile, event: Event, depth: int) -> Iterator[Call]:
                 )
         else:
             yield Call(
-                call.get("kernel") or call.get("operator"), "kernel" in call, shares_of(call)
+                call.get("kernel") or call.get("operator"),
+                "kernel" in call,
+                shares_of(call),
+                call.get("flops", 0),
             )
 
 

@@ -14,6 +14,7 @@ from graphlog.format.attributions import COMPUTING
 from graphlog.format.events import Call, Event
 from graphlog.format.sanitize import sanitize_text
 from graphlog.probes.passes import runs, snapshots
+from graphlog.probes.passes.flops import flops_of
 from graphlog.probes.patching.patch import Patch
 from graphlog.probes.tracing import graphs
 from graphlog.probes.tracing.state import state
@@ -77,7 +78,7 @@ def _calls(module: Any, fields: Event) -> Iterator[Call]:
         original = snapshots.as_logged(node) if is_copy else node
         is_known = original is not None and (not is_copy or original.graph == fields["graph"])
         call["nodes"] = [original.name] if original is not None and is_known else []
-        yield call
+        yield call | flops_of([node])
 
 
 def _call(node: Any, module: Any, fields: Event) -> Call | None:

@@ -16,6 +16,7 @@ from graphlog.format.sanitize import sanitize_text
 from graphlog.probes import torch_api
 from graphlog.probes.passes import snapshots
 from graphlog.probes.passes.computed_nodes import computed_by, lowered_from
+from graphlog.probes.passes.flops import flops_of
 from graphlog.probes.patching.patch import Patch
 from graphlog.recording import dispatcher, spans
 
@@ -132,6 +133,7 @@ def _codegen_ends(wrapper: _Wrapper, error: BaseException | None) -> None:
         own = {lowered_from(step.node, graph) for step in steps if step.is_extern()} - {None}
         nodes = sorted(own) or computed_by(steps, wrapper.lowering, external)
         call["nodes"] = [node.name for node in nodes]
+        call.update(flops_of(nodes))
     event: Event = {"event": "code.generated", "generated_by": "inductor"}
     event["graph_calls"] = [call for call, _ in wrapper.calls]
     if snapshot.path:

@@ -5,18 +5,16 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 from graphlog.analysis import wording
 from graphlog.analysis.breakdown import Grouping, Item
 from graphlog.analysis.profile import result
-from graphlog.analysis.profile.join import Join
 from graphlog.analysis.profile.shares import PHASES
-from graphlog.logs.model import Compile, Process
+from graphlog.logs.model import Compile
 from graphlog.logs.run import Run
 from graphlog.reporters.html.costs import Costs, Leaf, NodeName, Share
 from graphlog.reporters.html.placement import root_of
-from graphlog.reporters.text.breakdown import duration
+from graphlog.reporters.text.profile import heading
 
 
 class TimeCosts:
@@ -26,18 +24,13 @@ class TimeCosts:
     """
 
     def __init__(self, traces: str | os.PathLike[str], run: Run, rank: int | None) -> None:
-        # A rank that recorded nothing is joined to another rank's graphs.
-        processes: dict[int, Process] = {}
-
-        def note_process(join: Join) -> None:
-            process = join.recorded.process
-            processes[process.rank if join.trace.rank is None else join.trace.rank] = process
-
-        self._profile = result.profile(traces, run, rank, note_process)
-        self._rank = self._profile.slowest_rank()
-        self._process = processes[self._rank]
-        self._leaves = [leaf for leaf in self._profile.leaves if leaf.rank == self._rank]
-        self._timed = {(leaf.graph, leaf.node) for leaf in self._leaves}
+        self._all = result.profile(traces, run, rank)
+        self._rank, self._process = self._all.slowest.rank, self._all.slowest.process
+        self._profile = (
+            result.profile(traces, run, self._rank) if self._all.ranks[1:] else self._all
+        )
+        self._leaves = list(self._profile.costs.values())
+        self._timed = {(leaf.share.graph, leaf.share.node) for leaf in self._leaves}
         self._origins: dict[NodeName, list[NodeName]] = {}
         self._sources: dict[tuple[str, int], str] = {}
 
@@ -58,41 +51,39 @@ class TimeCosts:
                 ]
 
     def costs(self) -> Costs:
-        profile, steps = self._profile, self._profile.steps[self._rank]
-        per_step = replace(profile, leaves=self._leaves).breakdown(Grouping()).divided_by(steps)
-        groups: dict[tuple[str, ...], list[result.Leaf]] = defaultdict(list)
+        steps, per_step = self._profile.steps, self._profile.per_step(Grouping())
+        groups: dict[tuple[str, ...], list[result.Cost]] = defaultdict(list)
         for leaf in self._leaves:
-            if leaf.instead not in per_step.extras:
+            if leaf.share.row not in per_step.extras:
                 groups[
                     _module(leaf), wording.line_of(leaf.owner or {}), leaf.kernel, leaf.phase
                 ].append(leaf)
-        notes = [f"this is the mean of {wording.plural(steps, 'step')}", *profile.notes]
-        if len(profile.steps) > 1:
-            notes[0] += f" on the slowest of {wording.ranks(profile.steps)}; `--rank` picks another"
-        gaps = (
-            []
-            if profile.is_complete
-            else ["some compiled code in the trace could not be joined to the log"]
-        )
-        headline = (
-            f"a step takes {duration(per_step.total)} of "
-            f"{'GPU' if profile.device == 'cuda' else 'CPU'} time"
-        )
-        headline += f" on rank {self._rank}" if set(profile.steps) != {0} else ""
+        headline, *notes = heading(self._profile)
+        notes += self._profile.notes
         leaves = [self._leaf(group, steps) for group in groups.values()]
         return Costs(
-            "time", headline, self._process.rank, PHASES, leaves, per_step.extras, gaps, notes
+            "time",
+            headline,
+            self._rank,
+            PHASES,
+            leaves,
+            per_step.extras,
+            list(self._all.gaps),
+            notes,
         )
 
-    def _leaf(self, group: list[result.Leaf], steps: int) -> Leaf:
+    def _leaf(self, group: list[result.Cost], steps: int) -> Leaf:
         """The time that one line of one module got from one kernel."""
         first, owner = group[0], group[0].owner or {}
         details = [
             wording.some(
-                list(dict.fromkeys(leaf.op for leaf in group if leaf.op != leaf.kernel)), 4
+                list(
+                    dict.fromkeys(leaf.share.op for leaf in group if leaf.share.op != leaf.kernel)
+                ),
+                4,
             )
         ]
-        if result.Profile(leaves=group).breakdown(Grouping()).rows[_module(first)]["shared"]:
+        if len({(owner or {}).get("module") for owner, _ in first.call.owners}) > 1:
             details.append("a share of a kernel that also serves other modules")
         return Leaf(
             module=_module(first),
@@ -103,17 +94,21 @@ class TimeCosts:
             detail="; ".join(filter(None, details)),
             code=self._sources.get((owner.get("file", ""), owner.get("line", 0)), ""),
             nodes=list(
-                dict.fromkeys((leaf.graph, leaf.node) for leaf in group if leaf.graph and leaf.node)
+                dict.fromkeys(
+                    (leaf.share.graph, leaf.share.node)
+                    for leaf in group
+                    if leaf.share.graph and leaf.share.node
+                )
             ),
             shares=[share for leaf in group for share in self._shares(leaf, steps)],
         )
 
-    def _shares(self, leaf: result.Leaf, steps: int) -> Iterator[Share]:
-        if leaf.graph and leaf.node:
-            yield leaf.graph, leaf.node, leaf.time / steps
-            origins = self._origins.get((leaf.graph, leaf.node), [])
+    def _shares(self, leaf: result.Cost, steps: int) -> Iterator[Share]:
+        if leaf.share.graph and leaf.share.node:
+            yield leaf.share.graph, leaf.share.node, leaf.time / steps
+            origins = self._origins.get((leaf.share.graph, leaf.share.node), [])
             yield from ((graph, node, leaf.time / steps / len(origins)) for graph, node in origins)
 
 
-def _module(leaf: result.Leaf) -> str:
-    return leaf.instead or Grouping().name_of(Item(leaf.owner, {}))
+def _module(leaf: result.Cost) -> str:
+    return leaf.share.row or Grouping().name_of(Item(leaf.owner, {}))
