@@ -116,7 +116,7 @@ class Breakdown:
     # Parts of the total that are in no row, such as `outside`.
     extras: dict[str, float] = field(default_factory=dict)
     classes: dict[str, str] = field(default_factory=dict)  # by module path, where known
-    # By row, extra or `total`: how far its steps are apart, as if each were the shortest or longest.
+    # By row, extra or `total`: its longest step less its shortest, times the number of steps.
     noise: dict[str, float] = field(default_factory=dict)
     run_to_run: float = 0.0  # the fraction by which two runs of the same code differ anyway
 

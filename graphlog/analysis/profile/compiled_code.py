@@ -9,7 +9,7 @@ from graphlog.analysis import wording
 from graphlog.analysis.coverage import Coverage
 from graphlog.logs.run import Run
 
-_RESUMED = re.compile(r"(.*), after the graph break (?:at|on) line (\d+)")
+_RESUMED = re.compile(r"(?:.*\.)?torch_dynamo_resume_in_(.+?)(?:_at_(\d+))+")
 
 
 def interruptions(run: Run) -> list[str]:

@@ -22,7 +22,8 @@ def require_an_answer(join: Join) -> None:
     generates_triton = any(
         call.is_generated and not call.is_cpp for each in recorded.schedules for call in each.calls
     )
-    has_eager_modules = any(each.module for each in join.executions.all)
+    # A timeline, or the time of eager modules, is worth showing without the compiled code's owners.
+    shows_more = join.trace.device != "cpu" or any(each.module for each in join.executions.all)
     if all(each.is_launch for ranges in join.trace.threads for each in ranges):
         message = (
             f"{path} has no operators. Profile with ProfilerActivity.CPU among the activities."
@@ -36,7 +37,7 @@ def require_an_answer(join: Join) -> None:
         message = f"{path} and the log do not belong together: {_describe(differing[0], join)}"
     elif join.runs and not recorded.has_annotation:
         message = f"the log does not have the owners of any node. {_RECORD}."
-    elif join.not_joined and not (join.runs or join.has_ambiguous_graphs or has_eager_modules):
+    elif join.not_joined and not (join.runs or join.has_ambiguous_graphs or shows_more):
         problem = next(iter(join.not_joined))
         message = f"{path} cannot be joined to the log: {_describe(problem, join)}"
     else:

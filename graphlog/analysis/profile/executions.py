@@ -47,7 +47,7 @@ class Execution:
     """Operators that ran one after another, in one range of the trace."""
 
     # `inductor`, or `autograd` for another backend's forward or backward; Dynamo's `region`; the
-    # call of a `module`; a whole `backward` or a `node` of one; an optimizer's `update`; or else `eager`.
+    # call of a `module`; a whole `backward`, or a `node` of one; an optimizer's `update`; `eager`.
     kind: str
     range: Range | None = None
     outer: Execution | None = None
@@ -62,6 +62,7 @@ class Execution:
     marks: list[str] = field(default_factory=list)
     operators: list[Range] = field(default_factory=list)
     inner: list[Execution] = field(default_factory=list)
+    forward: Execution | None = None  # for a node of the backward, what ran its forward
     optimizer: str = ""  # the class of the one that it is an update of
 
     @property
@@ -176,7 +177,11 @@ class Executions:
         if name.startswith(_ENGINE):
             inner = replace(outer.within("node", each), phase=shares.BACKWARD, module=None)
             if forward := self._forward_of(each):
-                inner.module, inner.has_path = forward.module, forward.has_path
+                inner.forward, inner.module, inner.has_path = (
+                    forward,
+                    forward.module,
+                    forward.has_path,
+                )
                 inner.marks, inner.compile_id = forward.marks, forward.compile_id
             return inner
         if name == trace_marks.BACKWARD:

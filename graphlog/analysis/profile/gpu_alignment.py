@@ -148,6 +148,8 @@ def _external(kernels: Sequence[str], calls: Sequence[Call]) -> list[Call | None
 
     The calls that remain share the rest.
     """
+    if len(kernels) == len(calls) > 1:
+        return [replace(call, is_guess=True) for call in calls]
     found: list[Call | None] = [None] * len(kernels)
     left, start, end = list(calls), 0, len(kernels)
     while (

@@ -364,6 +364,12 @@ class Join:
         return NotJoined(execution.compile_id, "the trace lacks its calls") if expected else None
 
 
+def _only_runs_graphs(execution: Execution) -> bool:
+    """After a graph break, a region also runs the user's Python, whose time is its module's."""
+    has_graph_break = any(inner.kind in ("region", "module") for inner in execution.inner)
+    return execution.kind == "region" and not has_graph_break
+
+
 def _is_forward(operator: Range) -> bool:
     return operator.args.sequence_nr is not None and not operator.args.forward_thread
 

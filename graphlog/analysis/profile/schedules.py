@@ -87,6 +87,11 @@ def read_schedules(run: Run) -> list[RecordedProcess]:
             others = modules.other_paths(compile.process, compile.compile_id, block)
             recorded.blocks[compile.compile_id] = Blocks(block, others)
         recorded.schedules += schedules_of(compile)
+    for recorded in processes.values():
+        # The first frame of a compiled update is a wrapper in the base class.
+        classes = set(recorded.optimizers.values()) - {"Optimizer", "_use_grad_for_differentiable"}
+        if len(classes) == 1:
+            recorded.optimizers = dict.fromkeys(recorded.optimizers, classes.pop())
     return list(processes.values())
 
 

@@ -154,9 +154,18 @@ def _parts_in(outer: Execution, is_in_a_call: bool) -> Iterator[_Part]:
 
 def _usual(steps: list[Step]) -> list[Step]:
     """Leaves out a step that was cut short, or that also holds an evaluation."""
-    kinds = Counter((step.backwards, *sorted(step.updates.items())) for step in steps)
-    usual = max(kinds, key=lambda kind: (len(kind) > 1, kind[0] > 0, kinds[kind], kind[0]))
-    alike = [step for step in steps if (step.backwards, *sorted(step.updates.items())) == usual]
+    by_contents: dict[tuple[object, ...], list[Step]] = {}
+    for step in steps:
+        by_contents.setdefault((step.backwards, *sorted(step.updates.items())), []).append(step)
+    alike = max(
+        by_contents.values(),
+        key=lambda each: (
+            bool(each[0].updates),
+            each[0].backwards > 0,
+            len(each),
+            each[0].backwards,
+        ),
+    )
     if not alike[0].backwards:
         return alike
     fewest_calls = min((step.calls for step in alike if step.calls), default=0)

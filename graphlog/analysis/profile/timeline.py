@@ -84,8 +84,8 @@ def _timeline(charges: list[Charge], earlier: list[Range], activity: _Activity) 
         if exposed := sum(last - first for first, last in gaps):
             cause = collective.args.collective or collective.name.partition("(")[0]
             index = bisect_left(followers, collective.end, key=lambda charge: charge.range.ts)
-            if index < len(followers):
-                cause += f", before {_name_of(followers[index])}"
+            if index < len(followers) and (waiting := _name_of(followers[index])) != shares.OUTSIDE:
+                cause += f", for which {waiting} waits"
             timeline.exposed_communication += exposed
             timeline.exposed_by_cause[cause] += exposed
     return timeline

@@ -33,6 +33,9 @@ class _Wrapper:
     calls: list[tuple[Call, list[Any]]] = field(default_factory=list)
     # The scheduler nodes of a kernel, by its name.
     announced: dict[str, list[Any]] = field(default_factory=dict)
+    zeroed_workspaces: int = 0  # for the kernel whose call is written next
+    # The calls that only add up a kernel's partial results, by id.
+    final_sums: set[int] = field(default_factory=set)
     external: Call | None = None  # the external call that is being written
 
 
@@ -73,9 +76,29 @@ def _kernel_is_called(
     ]
     if kernel_name.startswith("cpp_") and any(step.is_template() for step in steps):
         call["kernel"] = kernel_name if wrapper.lowering.cpp_wrapper else CPP_TEMPLATE
+    wrapper.calls += [
+        ({"operator": "aten::zero_"}, steps) for _ in range(wrapper.zeroed_workspaces)
+    ]
+    wrapper.zeroed_workspaces = 0
     wrapper.calls.append((call, steps))
     if type(current).__name__ == torch_api.MIX_ORDER_REDUCTION:
-        wrapper.calls.append(({}, steps))
+        sums: Call = {}
+        wrapper.calls.append(
+            (sums, [step for step in current.node2.get_nodes() if step.is_reduction()])
+        )
+        wrapper.final_sums.add(id(sums))
+
+
+def _workspace_is_zeroed(*args: object) -> None:
+    if _under_way.stack:
+        _under_way.stack[-1].zeroed_workspaces += 1
+
+
+def _combo_kernel_is_called(kernel: Any, *args: object, **kwargs: object) -> None:
+    """Inductor announces each of a group's kernels with the nodes of the whole group."""
+    name = next(each for each in (*args, *kwargs.values()) if isinstance(each, str))
+    parts = (part.features.scheduler_nodes() for part in kernel.sub_kernels)
+    announce(name, [step for steps in parts for step in steps])
 
 
 def _external_call_starts(scheduler: object, scheduler_node: Any) -> _Wrapper | None:
@@ -130,7 +153,8 @@ def _codegen_ends(wrapper: _Wrapper, error: BaseException | None) -> None:
         if step.is_extern() or step.is_template()
     }
     for call, steps in wrapper.calls:
-        own = {lowered_from(step.node, graph) for step in steps if step.is_extern()} - {None}
+        whole = [step for step in steps if step.is_extern() or id(call) in wrapper.final_sums]
+        own = {lowered_from(step.node, graph) for step in whole} - {None}
         nodes = sorted(own) or computed_by(steps, wrapper.lowering, external)
         call["nodes"] = [node.name for node in nodes]
         call.update(flops_of(nodes))
@@ -144,6 +168,16 @@ def _codegen_ends(wrapper: _Wrapper, error: BaseException | None) -> None:
 
 
 PATCHES = (
+    Patch(
+        "torch._inductor.codegen.triton_combo_kernel",
+        "ComboKernel.call_kernel",
+        _combo_kernel_is_called,
+    ),
+    Patch(
+        "torch._inductor.codegen.wrapper",
+        "PythonWrapperCodegen.make_zero_buffer",
+        _workspace_is_zeroed,
+    ),
     Patch("torch._inductor.scheduler", "Scheduler.codegen", _codegen_starts, finish=_codegen_ends),
     Patch(
         "torch._inductor.scheduler",
