@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterable
+from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -89,13 +90,20 @@ class RecordedRun:
         *,
         rank: int | None = None,
         graph: str | None = None,
+        trace: Any = None,
+        fit: int | None = None,
     ) -> dict[str, Any]:
-        """What `graphlog memory --json` would print. It warns if the total may not be exact."""
+        """What `graphlog memory --json` would print. `trace` is as in `profile`; `fit` is bytes."""
         from graphlog.analysis.breakdown import Grouping
         from graphlog.analysis.memory.answer import memory_of
+        from graphlog.logs.profiler_trace import exported
 
-        memory = memory_of(self._run().only(rank), graph)
-        _warn(memory.gaps)
+        run = self._run()
+        with nullcontext() if trace is None else exported(trace) as path:
+            memory = memory_of(run, rank, graph, path)
+        if fit is not None:
+            memory.add_advice(run, fit)
+        _warn(memory.saved.gaps)
         return memory.data(Grouping(by, depth))
 
     def profile(

@@ -14,18 +14,20 @@ from graphlog.analysis.breakdown import Grouping
 from graphlog.analysis.check.checker import Check
 from graphlog.analysis.check.findings import grouped
 from graphlog.analysis.coverage import Coverage
+from graphlog.analysis.memory.answer import memory_of
 from graphlog.analysis.profile.diagnosis import CPP_KERNEL_SETTING
 from graphlog.analysis.profile.result import profile, traces_of
 from graphlog.analysis.summary import summarise
 from graphlog.cli import common
 from graphlog.format import trace_marks
 from graphlog.reporters.text import check as check_text
+from graphlog.reporters.text import memory as memory_text
 from graphlog.reporters.text import profile as profile_text
 from graphlog.reporters.text import summary as summary_text
 from graphlog.runtime import launchers
 from graphlog.runtime.errors import GraphlogError
 from graphlog.runtime.run_folder import point_latest_at_new_run
-from graphlog.runtime.stderr import say
+from graphlog.runtime.stderr import printable, say
 
 _OPTIONS = {
     "artifacts": "as GRAPHLOG; default: the default set",
@@ -160,6 +162,9 @@ def _print_profile(folder: str) -> None:
     recorded = common.Reading().open([folder])
     result = profile(traces_of(recorded), recorded)
     print(f"\n{profile_text.render(result, Grouping())}\n", file=sys.stderr)
+    if recorded.kept_traces(trace_marks.MEMORY_FOLDER):
+        lines = memory_text.headline(memory_of(recorded))
+        print(*map(printable, lines), sep="\n", end="\n\n", file=sys.stderr)
     for gap in result.gaps:
         say(f"incomplete: {gap}")
     say("`graphlog profile`, `graphlog memory` and `graphlog report` show more")

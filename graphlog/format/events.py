@@ -78,6 +78,12 @@ class TensorList(_TensorList, total=False):
     hooks: bool  # saved-tensor hooks were active, which can move or drop the tensors
 
 
+class LiveTensor(TypedDict):
+    node: str  # the node that makes it, by its name in the joint graph
+    bytes: int
+    kind: str  # parameters, inputs, activations, gradients or temporaries
+
+
 # The `kernel` of a call to a C++ template, such as flex attention. A profiler trace does not show
 # its own name.
 CPP_TEMPLATE = "cpp_template"
@@ -126,6 +132,8 @@ class Event(_Pass, total=False):
     settings: Annotated[dict[str, Any], "The settings in force"]
     trace: Annotated[str, "A profiler trace, by its path within the run's folder"]
     steps: Annotated[list[int], "Which turns of the loop were profiled, counted from 1"]
+    live_tensors: Annotated[list[LiveTensor], "The tensors that are alive at a graph's peak"]
+    peak_node: Annotated[str, "The node that runs at the peak"]
     host: Annotated[str, "Host name"]
     world_size: Annotated[int, "Number of ranks, where the launcher says"]
     sampled: Annotated[bool, "Whether the parent span was sampled; absent without a parent"]
@@ -364,6 +372,8 @@ KINDS = {
              ("graph", "graph_tensor")),
         Kind("tensor.recomputed_in_backward", "annotation",
              "The backward computes a forward value again", ("graph", "graph_tensor")),
+        Kind("peak.predicted", "annotation", "The most memory that a forward or backward holds",
+             ("phase", "generated_by", "peak_node", "live_tensors")),
         Kind("outputs.allocated", "annotation",
              "Inductor has laid out the outputs of the forward graph just listed",
              ("output_storages",), ("symbol_values",)),

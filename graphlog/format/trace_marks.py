@@ -16,7 +16,8 @@ OPTIMIZER = "Optimizer.step#"
 BACKWARD = "graphlog.backward"
 MODULE = "graphlog.module: "  # PATH (Class)
 LINE = "graphlog.line: "  # FILE:LINE
-# An instant: ROLE ADDRESS,ADDRESS MODULE. ROLE is inputs, outputs, saved, gradients or freed.
+# An instant: ROLE ADDRESS,ADDRESS WHOSE. ROLE is inputs, outputs, saved, gradients or freed. WHOSE
+# is a module for gradients, and an autograd node's sequence number for saved tensors.
 TENSORS = "graphlog.tensors: "
 # In traces from before module ranges: an instant just before a compiled call, with a module's path.
 CALLED_IN = "graphlog: compiled code is called in "

@@ -258,6 +258,10 @@ class Graph:
         return (root := self.root_graph) is not None and root.purpose == "make_fx"
 
     @cached_property
+    def first_readers(self) -> dict[Node, Node]:
+        return {each: node for node in reversed(self.nodes.values()) for each in node.inputs}
+
+    @cached_property
     def callers(self) -> list[Node]:
         """For a subgraph, the nodes that run it."""
         parent_path, _, name = self.path.rpartition(".")

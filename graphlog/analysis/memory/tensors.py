@@ -23,7 +23,9 @@ class Tensor:
     compile_id: str | None
     rank: int
     is_recomputed: bool
-    kind: str  # `activation`, `parameter` (or buffer), `input`, or one of `sizes.COPIES`
+    kind: (
+        str  # `activation`, `parameter` (or buffer), `input`, `offloaded`, or one of `sizes.COPIES`
+    )
     op: str  # the one that allocates the storage
     shape: list[int | str]
     dtype: str
@@ -37,8 +39,8 @@ class Tensor:
 
     @property
     def is_free(self) -> bool:
-        """Saving a parameter or an input costs nothing."""
-        return self.kind in FREE
+        """Saving a parameter or an input costs nothing, and neither does an offloaded tensor."""
+        return self.kind in (*FREE, "offloaded")
 
     def item(self) -> Item:
         return Item(
@@ -65,7 +67,21 @@ def tensors_of(listing: Listing, compile: Compile) -> list[Tensor]:
             and each["storage"]["kind"] not in FREE
         ):
             _add(recomputed, each, each["storage"], listing, compile, is_recomputed=True)
+    if any(each.device != "cpu" for each in saved.values()):
+        for each in saved.values():
+            if each.device == "cpu" and not each.is_free and each.shape:
+                each.kind = "offloaded"
     return [*saved.values(), *recomputed.values()]
+
+
+def saved_in_order(listing: Listing, compile: Compile) -> list[Tensor]:
+    """One for each tensor that the forward returns for its backward, views included."""
+    found: list[Tensor] = []
+    for each in listing.saved:
+        one: dict[str, Tensor] = {}
+        _add(one, each, listing.storage_of(each), listing, compile, is_recomputed=False)
+        found += one.values()
+    return found
 
 
 def _add(

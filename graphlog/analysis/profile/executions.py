@@ -63,6 +63,7 @@ class Execution:
     operators: list[Range] = field(default_factory=list)
     inner: list[Execution] = field(default_factory=list)
     forward: Execution | None = None  # for a node of the backward, what ran its forward
+    forward_operator: Range | None = None
     optimizer: str = ""  # the class of the one that it is an update of
 
     @property
@@ -109,7 +110,7 @@ class Executions:
         self.threads: list[Execution] = []
         self.profiler_steps: list[Range] = []
         # What ran each forward operator, by whether that was within a backward and by its number.
-        self._forwards: dict[tuple[bool, int], Execution] = {}
+        self._forwards: dict[tuple[bool, int], tuple[Execution, Range]] = {}
         self._first_forward_thread: int | None = None
         # A forward comes before its backward, which may be on a thread that begins later.
         for ranges in sorted(trace.threads, key=_is_in_backward):
@@ -152,9 +153,9 @@ class Executions:
         """Operators that need no gradient share the number of the next one, so the last counts."""
         is_forward = not each.args.forward_thread and not each.name.startswith((_ENGINE, _BACKWARD))
         if is_forward and each.args.sequence_nr is not None:
-            self._forwards[execution.in_backward, each.args.sequence_nr] = execution
+            self._forwards[execution.in_backward, each.args.sequence_nr] = execution, each
 
-    def _forward_of(self, node: Range) -> Execution | None:
+    def _forward_of(self, node: Range) -> tuple[Execution, Range] | None:
         """Each thread counts for itself, and a checkpoint's second forward may run on another."""
         if (number := node.args.sequence_nr) is None:
             return None
@@ -176,7 +177,8 @@ class Executions:
             return inner
         if name.startswith(_ENGINE):
             inner = replace(outer.within("node", each), phase=shares.BACKWARD, module=None)
-            if forward := self._forward_of(each):
+            if found := self._forward_of(each):
+                forward, inner.forward_operator = found
                 inner.forward, inner.module, inner.has_path = (
                     forward,
                     forward.module,

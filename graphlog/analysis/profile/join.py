@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from graphlog.analysis.profile import shares
 from graphlog.analysis.profile.alignment import Mismatch, align, occurrences
+from graphlog.analysis.profile.blocks import Blocks
 from graphlog.analysis.profile.executions import (
     Execution,
     Executions,
@@ -24,6 +25,7 @@ from graphlog.analysis.profile.intervals import Interval, Intervals
 from graphlog.analysis.profile.schedules import RecordedProcess, Schedule
 from graphlog.analysis.profile.shares import Call, Share
 from graphlog.analysis.profile.steps import Steps
+from graphlog.format.events import Owner
 from graphlog.logs.profiler_trace import Range, Trace
 
 _MIN_CALLS_TO_RECOGNISE = 3  # for a `make_fx` graph, which nothing marks in a trace
@@ -104,9 +106,7 @@ class Join:
             )
         else:
             pairs = self._search(execution)
-            if execution.kind == "autograd" or (
-                execution.kind == "region" and not execution.module
-            ):
+            if execution.kind == "autograd" or _only_runs_graphs(execution):
                 between = self._in_row(shares.OVERHEAD, execution)
         unknown = self._in_row(shares.UNATTRIBUTED, execution)
         calls = {each: call or unknown for each, call in self._in_block(execution, pairs)}
@@ -184,16 +184,25 @@ class Join:
         blocks = self.recorded.blocks.get(execution.compile_id)
         if not blocks or not any(call and call.shares[0].graph for _, call in pairs):
             return pairs
-        if execution.module is not None and execution.has_path:
-            block = execution.module.get("module", "")
-        elif (named := blocks.named_by(execution.marks)) is not None:
-            block = named
-        else:
-            block = self.blocks_not_told_apart[blocks.traced_for] = blocks.together
+        block = self._block_of(execution, blocks)
         return [
             (each, blocks.as_run_by(block, call) if call and call.shares[0].graph else call)
             for each, call in pairs
         ]
+
+    def _block_of(self, execution: Execution, blocks: Blocks) -> str:
+        if execution.module is not None and execution.has_path:
+            return execution.module.get("module", "")
+        if (named := blocks.named_by(execution.marks)) is not None:
+            return named
+        return self.blocks_not_told_apart.setdefault(blocks.traced_for, blocks.together)
+
+    def as_run_in(self, execution: Execution, owner: Owner) -> Owner | None:
+        """The owner of a node, with the path that it has in the block that ran its graph."""
+        call = Call(None, False, [Share(shares.FORWARD, owner)])
+        if blocks := self.recorded.blocks.get(execution.compile_id):
+            call = blocks.as_run_by(self._block_of(execution, blocks), call)
+        return call.shares[0].owner
 
     def _is_fx(self, execution: Execution) -> bool:
         """Whether the graph's operators lie directly in this range, and not in one of Inductor's

@@ -50,6 +50,8 @@ class Steps:
 
     def __init__(self, trace: Trace, executions: Executions) -> None:
         parts = _parts(executions)
+        self.backwards = [(part.start, part.end) for part in parts if part.kind == _BACKWARD]
+        self.calls = [part.start for part in parts if part.kind == _CALL]  # of a model
         outermost = [each for ranges in trace.threads for each in ranges]
         self._start = min((each.ts for each in outermost), default=0)
         self._end = max((each.end for each in outermost), default=0)

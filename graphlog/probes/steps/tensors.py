@@ -7,6 +7,7 @@ from __future__ import annotations
 import gc
 import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -50,18 +51,20 @@ def mark_gradients(paths: ModulePaths) -> None:
 def mark_saved(roots: Iterable[object]) -> None:
     """Walks the autograd graph without unpacking anything, which could run a checkpoint again."""
     seen = {root.grad_fn for root in roots if isinstance(root, torch.Tensor) and root.grad_fn}
-    queue, saved = list(seen), []
+    queue = list(seen)
     for node in queue:
         kind: Any = type(node)
+        saved = []
         for name in _names_of_saved(kind):
-            try:
+            with suppress(RuntimeError):  # an earlier backward may have freed them
                 saved += [getattr(each, "data", None) for each in tree_leaves(getattr(node, name))]
-            except RuntimeError:  # an earlier backward has freed them
-                continue
+        # Each keeps its position, by which a compiled graph's saved tensors are known.
+        addresses = [next((s.data_ptr() for _, s in _storages([each])), 0) for each in saved]
+        if any(addresses):
+            _mark_addresses("saved", addresses, str(node._sequence_nr()))
         following = {other for other, _ in node.next_functions if other} - seen
         seen |= following
         queue += following
-    mark("saved", saved)
 
 
 @cache

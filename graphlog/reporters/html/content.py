@@ -13,7 +13,7 @@ from graphlog.analysis.check.findings import Finding, Group, cause, grouped
 from graphlog.analysis.check.rules import RULES
 from graphlog.analysis.check.rules.passes import advice
 from graphlog.analysis.coverage import Coverage
-from graphlog.analysis.memory.answer import memory_of
+from graphlog.analysis.memory.saved import saved_of
 from graphlog.logs.run import Run
 from graphlog.reporters.html.drawing import FLAGS, STORIES_PER_BLOB
 from graphlog.reporters.html.heading import heading
@@ -48,7 +48,7 @@ def gather(run: Run, blobs: Blobs, max_nodes: int, trace: str | None) -> dict[st
         has_sizes |= bool(compile.events("tensors.listed"))
     costs, notices = [time.costs()] if time else [], [*run.problems, *selection.notices()]
     try:
-        costs += [memory_costs(memory_of(run))] if has_sizes else []
+        costs += [memory_costs(saved_of(run))] if has_sizes else []
     except GraphlogError as error:
         notices.append(f"saved memory is not shown: {error}")
     return _about(summary.summarise(run), ranks) | {

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from graphlog.analysis import wording
 from graphlog.analysis.breakdown import Grouping
-from graphlog.analysis.memory.answer import BYTES, Memory
+from graphlog.analysis.memory.saved import BYTES
 from graphlog.analysis.memory.sizes import COPIES, exact_size, tensor_type
 from graphlog.analysis.memory.tensors import Tensor
 from graphlog.reporters.html.costs import Costs, Leaf
 from graphlog.runtime.sizes import size
 
 
-def memory_costs(memory: Memory) -> Costs:
+def memory_costs(memory: Saved) -> Costs:
     tensors = [tensor for graph in memory.counted for tensor in graph.tensors]
     leaves = [_leaf(tensor) for tensor in tensors if not tensor.is_free]
     notes = memory.notes()

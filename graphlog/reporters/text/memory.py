@@ -1,154 +1,173 @@
-"""What `graphlog memory` prints: the tree, the largest tensors, and what the total leaves out."""
+"""What `memory` prints. The report shows the same sentences."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from graphlog.analysis import wording
 from graphlog.analysis.breakdown import Grouping
-from graphlog.analysis.memory.answer import Memory
-from graphlog.analysis.memory.sizes import COPIES, exact_size, tensor_type
-from graphlog.analysis.memory.step import GraphMemory
-from graphlog.analysis.memory.tensors import Tensor
+from graphlog.analysis.memory.answer import MEASURE, Memory
+from graphlog.analysis.memory.fit import Advice, Plan
+from graphlog.analysis.memory.peak import KINDS, Allocation, Peak
+from graphlog.analysis.memory.sizes import exact_size
 from graphlog.format.attributions import module_family
-from graphlog.reporters.text import breakdown
-from graphlog.reporters.text.breakdown import DEFAULT_LIMIT
+from graphlog.reporters.text import breakdown, saved
+from graphlog.reporters.text.breakdown import DEFAULT_LIMIT, duration
 from graphlog.reporters.text.table import table
 from graphlog.runtime.sizes import size
 from graphlog.runtime.stderr import printable
 
-_MAX_CODE = 72
-_KINDS = {
-    "weight_cast": "Cast copies of weights, which are in the total",
-    "weight_copy": "Inductor's copies of weights in another layout, which are in the total",
-    "input_copy": "Inductor's copies of inputs in another layout, which are in the total",
-    "parameter": "Parameters and buffers, which are saved at no cost",
-    "input": "Inputs, which are saved at no cost",
+_REMEDIES = {
+    "optimizer": "a sharded or 8-bit optimizer keeps less state",
+    "parameters": "shard them with FSDP, or keep them in lower precision",
+    "gradients": "shard them with FSDP, or run the optimizer during the backward",
+    "activations": "use a smaller micro-batch with gradient accumulation, or a chunked loss",
+    "temporaries": "use a smaller micro-batch, a chunked loss for the logits, or a fused optimizer",
+    "other": "free the tensors that the program keeps from before the step",
 }
 
 
 def render(
     memory: Memory, grouping: Grouping, against: Memory | None = None, limit: int = DEFAULT_LIMIT
 ) -> str:
-    saved = [tensor for tensor in memory.tensors if not tensor.is_recomputed]
-    costly = [tensor for tensor in saved if not tensor.is_free]
-    rows, before = memory.breakdown(grouping), against.breakdown(grouping) if against else None
-    blocks = [
-        _headline(memory, costly),
-        breakdown.render(rows, size, before, limit) if rows.rows or before else [],
-        _largest(costly, max(limit // 2, 1)) if costly else [],  # each takes two lines
-        _graphs(memory, limit),
-        [*_kinds(saved), *(f"note: {note}" for note in memory.notes())],
-    ]
+    if memory.advice:
+        return _text([headline(memory), *advice_blocks(memory.advice)])
+    blocks: list[list[str]] = []
+    if peak := memory.peak:
+        before = memory.comparable_peak(against)
+        rows_before = before.breakdown(grouping) if before else None
+        blocks = [
+            headline(memory, before),
+            breakdown.render(peak.breakdown(grouping), size, rows_before, limit),
+            _largest(peak, max(limit // 2, 1)),
+            [f"note: {note}" for note in peak.notes],
+        ]
+    rest = saved.render(memory.saved, grouping, against.saved if against else None, limit)
+    hint = [] if memory.step else [f"note: {MEASURE}"]
+    return "\n\n".join(filter(None, [_text(blocks), "\n".join([rest, *hint])]))
+
+
+def _text(blocks: list[list[str]]) -> str:
     return "\n\n".join("\n".join(map(printable, lines)) for lines in blocks if lines)
 
 
-def _headline(memory: Memory, tensors: Sequence[Tensor]) -> list[str]:
-    where = (
-        _title(memory.counted[0])
-        if len(memory.counted) == 1
-        else wording.plural(len(memory.counted), "graph")
-    )
-    lines = [
-        f"Saved for backward: {exact_size(memory.total)} in "
-        f"{wording.plural(len(tensors), 'tensor')}, by {where}"
-    ]
-    devices: Counter[str] = Counter()
-    for tensor in tensors:
-        devices[tensor.device] += tensor.bytes or 0
-    if len(devices) > 1:
-        lines.append(
-            "By device: "
-            + ", ".join(f"{size(count)} on {device}" for device, count in devices.most_common())
-        )
-    if len(memory.by_rank) > 1:
-        least = min(memory.by_rank, key=lambda rank: memory.by_rank[rank])
-        others = f"rank {least} saves least, {size(memory.by_rank[least])}"
-        others = "all save the same" if memory.by_rank[least] == memory.total else others
-        lines.append(
-            f"This is rank {memory.rank} of {wording.ranks(memory.by_rank)}; {others}. --rank "
-            "picks another."
-        )
-    return lines
-
-
-def _title(graph: GraphMemory) -> str:
-    listing = graph.listing
-    if "pass" in listing.event:
-        return f"{listing.name} (after the pass {listing.event['pass']})"
-    names = (listing.started.get("function"), listing.started.get("compiled_module"))
-    detail = "a whole step" if listing.is_whole_step else " of ".join(filter(None, names))
-    return f"{listing.name} ({detail})" if detail else listing.name
-
-
-def _largest(tensors: Sequence[Tensor], limit: int) -> list[str]:
-    """The same tensor of several layers takes one row."""
-    groups: dict[tuple[object, ...], list[Tensor]] = {}
-    for tensor in tensors:
-        place = (
-            (module_family(tensor.owner.get("module", "")), wording.line_of(tensor.owner))
-            if tensor.owner
-            else ()
-        )
-        groups.setdefault(
-            (*place, tensor.op, tensor.kind, tensor.dtype, *tensor.shape, tensor.bytes), []
-        ).append(tensor)
-    shown = list(groups.values())[:limit]
-    heading = ["size", "count", "largest tensors", "node", "module"]
-    lines = list(table([heading, *map(_tensor_row, shown)], right_aligned=(0, 1)))
-    indent = " " * lines[0].index(heading[2])
-    details = [[indent + detail for detail in _details(group[0])] for group in shown]
-    return [
-        lines[0],
-        *(each for line, more in zip(lines[1:], details, strict=True) for each in (line, *more)),
-    ]
-
-
-def _tensor_row(group: list[Tensor]) -> list[str]:
-    first = group[0]
-    modules = {Grouping().name_of(tensor.item()) for tensor in group}
-    module = module_family(min(modules)) if len(modules) > 1 else min(modules)
-    what = tensor_type(first.dtype, first.shape)
-    return [
-        "unknown" if first.bytes is None else size(first.bytes),
-        str(len(group)),
-        what,
-        first.node,
-        module,
-    ]
-
-
-def _details(tensor: Tensor) -> Iterator[str]:
-    if tensor.owner and (line := wording.line_of(tensor.owner)):
-        code = tensor.code if len(tensor.code) <= _MAX_CODE else tensor.code[: _MAX_CODE - 1] + "…"
-        yield f"  {line}  {code}".rstrip()
-    if tensor.kind in COPIES:
-        yield f"  {COPIES[tensor.kind]}"
-    if tensor.expression:
-        yield f"  {tensor.expression} bytes"
-
-
-def _graphs(memory: Memory, limit: int) -> list[str]:
-    graphs = [*sorted(memory.counted, key=lambda graph: -graph.saved), *memory.alternatives]
-    if len(graphs) < 2:
+def headline(memory: Memory, before: Peak | None = None) -> list[str]:
+    if (peak := memory.peak) is None:
         return []
-    rows = [
-        [_title(g), size(g.saved), "" if g in memory.counted else "not counted"]
-        for g in graphs[:limit]
-    ]
-    lines = list(table([["graph", "per call", ""], *rows], right_aligned=(1,)))
-    if graphs[limit:]:
-        lines.append(f"({len(graphs) - limit:,} more; see --limit)")
-    if memory.alternatives:
-        lines.append(
-            "Of graphs that replace each other, as recompiles do, the largest counts. --graph "
-            "picks another."
+    title = "Peak of a step" if peak.is_measured else "Predicted peak of forward and backward"
+    where = wording.module_of(peak.running) if "module" in peak.running else ""
+    where += f" at {line}" if (line := wording.line_of(peak.running)) else ""
+    during = f"in the {peak.phase}"
+    during += f" of {where}" if "module" in peak.running else where
+    device = f" on {peak.device}" if peak.device else ""
+    lines = [f"{title}: {exact_size(peak.bytes)}{device}, {during}"]
+    if before:
+        changes = {kind: peak.kinds[kind] - before.kinds[kind] for kind in KINDS}
+        causes = sorted(filter(changes.get, KINDS), key=lambda kind: -abs(changes[kind]))
+        listed = ", ".join(f"{kind} {_signed(changes[kind])}" for kind in causes)
+        difference = peak.bytes - before.bytes
+        verb = "rose" if difference > 0 else "fell"
+        moved = f"{verb} by {size(abs(difference))}" if difference else "has not changed"
+        lines.insert(
+            0, f"The peak {moved} from {size(before.bytes)}" + (f": {listed}" if listed else "")
         )
+    kinds = peak.kinds.largest_first()
+    lines.append(", ".join(f"{kind} {size(count)}" for kind, count in kinds.items() if count))
+    if len(memory.peaks) > 1:
+        ranks = sorted(memory.peaks, key=lambda rank: -memory.peaks[rank])
+        each = [f"rank {rank} {size(memory.peaks[rank])}" for rank in ranks]
+        lines.append(f"This is rank {ranks[0]}, whose peak is the highest: {wording.some(each, 8)}")
     return lines
 
 
-def _kinds(saved: Sequence[Tensor]) -> Iterator[str]:
-    for kind, name in _KINDS.items():
-        if sizes := [tensor.bytes or 0 for tensor in saved if tensor.kind == kind]:
-            yield f"{name}: {size(sum(sizes))} in {wording.plural(len(sizes), 'tensor')}"
+def _signed(count: float) -> str:
+    return ("+" if count > 0 else "-") + size(abs(count))
+
+
+def _largest(peak: Peak, limit: int) -> list[str]:
+    """The same tensor of several layers takes one row."""
+    groups: dict[tuple[object, ...], list[Allocation]] = {}
+    for each in peak.largest_first:
+        line = wording.line_of(each.owner or {})
+        key = (each.bytes, each.kind, each.description or each.op, module_family(each.module), line)
+        groups.setdefault(key, []).append(each)
+    rows = [["size", "count", "kind", "largest tensors", "module", "line"]]
+    for key, group in list(groups.items())[:limit]:
+        module = key[3] if len({each.module for each in group}) > 1 else group[0].module
+        rows.append([size(group[0].bytes), *map(str, (len(group), *key[1:3], module, key[4]))])
+    return list(table(rows, right_aligned=(0, 1)))
+
+
+def advice_blocks(advice: Advice) -> list[list[str]]:
+    rows = [["predicted peak", "added time", "checkpoint"]]
+    rows += [[size(each.peak), _added(each), modules_of(each)] for each in advice.trade_off]
+    code = code_for(advice.plan) if advice.plan and advice.plan.modules else []
+    return [list(verdict(advice)), code, list(table(rows, right_aligned=(0, 1), max_width=72))]
+
+
+def _added(plan: Plan) -> str:
+    return duration(plan.added_time) if plan.modules else "-"
+
+
+def modules_of(plan: Plan) -> str:
+    """Such as `layers.0-3,7.mlp`."""
+    numbers: dict[tuple[str, str], list[int]] = {}
+    names = []
+    for module in plan.modules:
+        parts = module.split(".")
+        place = next((i for i, part in enumerate(parts) if part.isdecimal()), None)
+        if place is None:
+            names.append(module)
+        else:
+            around = (
+                "".join(f"{p}." for p in parts[:place]),
+                "".join(f".{p}" for p in parts[place + 1 :]),
+            )
+            numbers.setdefault(around, []).append(int(parts[place]))
+    for (before, after), found in numbers.items():
+        names.append(before + wording.ranks(found).partition(" ")[2] + after)
+    return ", ".join(names) or "nothing"
+
+
+def verdict(advice: Advice) -> Iterator[str]:
+    if advice.limit is None:
+        return
+    limit, plan, lowest = size(advice.limit), advice.plan, advice.trade_off[-1]
+    if plan and not plan.modules:
+        yield f"The step already fits in {limit}."
+    elif plan:
+        yield (
+            f"To fit in {limit}, checkpoint {modules_of(plan)}. The predicted peak is "
+            f"{size(plan.peak)}, and a step takes about {duration(plan.added_time)} longer."
+        )
+        yield from warning_for(advice, plan)
+    else:
+        yield (
+            f"Checkpointing cannot safely reach {limit}. The lowest predicted peak is "
+            f"{size(lowest.peak)}, which holds:"
+        )
+        for kind, count in advice.remaining.largest_first().items():
+            if count > lowest.peak / 50:
+                yield f"  {size(count)} of {kind}: {_REMEDIES[kind]}"
+        if largest := advice.largest:
+            where = " at ".join(
+                filter(None, (largest.module, wording.line_of(largest.owner or {})))
+            )
+            yield f"The largest tensor that stays is {size(largest.bytes)}, from {where}."
+
+
+def warning_for(advice: Advice, plan: Plan) -> Iterator[str]:
+    if unsafe := advice.unsafe_in(plan):
+        yield (
+            f"Take care: {wording.some(unsafe, 3)} update their buffers, as batch norm does, and "
+            "would do so twice in a step."
+        )
+
+
+def code_for(plan: Plan) -> list[str]:
+    return [
+        "# Before the model is compiled, sharded or wrapped:",
+        "from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper",
+        f"for name in {plan.modules!r}:",
+        "    model.set_submodule(name, checkpoint_wrapper(model.get_submodule(name)))",
+    ]

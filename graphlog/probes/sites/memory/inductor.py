@@ -11,8 +11,9 @@ import sys
 import weakref
 from typing import Any
 
-from graphlog.format.events import Event, Storage
+from graphlog.format.events import Event, LiveTensor, Storage
 from graphlog.probes.patching.patch import Patch
+from graphlog.probes.sites.memory.lifetimes import FOREVER, Lifetime, kind_of_input, report, size_of
 from graphlog.probes.sites.memory.partition import forward_modules
 from graphlog.probes.sites.memory.sizes import Sizes
 from graphlog.recording import dispatcher, spans
@@ -35,6 +36,54 @@ def _code_is_generated(call: tuple[Any, ...], result: object) -> None:
             _storage_of(output, lowering, sizes) for output in lowering.graph_outputs
         ]
         dispatcher.emit([dispatcher.with_compile_id(event | sizes.fields())], spans.current.span)
+    if lowering.module in forward_modules or (
+        lowering.is_backward and not hasattr(lowering, "parent")
+    ):
+        _report_peak(lowering)
+
+
+def _report_peak(lowering: Any) -> None:
+    """Fusion makes most of a graph's tensors unnecessary, so Inductor's buffers count instead."""
+    steps, shape_env = lowering.scheduler.nodes, lowering.sizevars.shape_env
+    found: dict[str, Lifetime] = {}
+    # The graph's own list has the parameters and inputs, which the backward also calls `primals`.
+    for node in lowering.module.graph.find_nodes(op="placeholder") if lowering.is_backward else ():
+        value = node.meta.get("val")
+        if hasattr(value, "untyped_storage") and not node.name.startswith("primals"):
+            size = _bytes_of(lowering.graph_inputs_original.get(node.name), lowering, shape_env)
+            tensor = LiveTensor(node=node.name, bytes=size, kind=kind_of_input(node.name))
+            found[node.name] = Lifetime(
+                tensor, 0, FOREVER if tensor["kind"] == "temporaries" else 0
+            )
+    names = []
+    for position, step in enumerate(steps):
+        names.append("")
+        for output in step.get_outputs():
+            origins = (node for node in output.node.origins if node.graph is lowering.module.graph)
+            names[-1] = getattr(max(origins, default=None), "name", "")
+            if (name := output.get_name()) in lowering.removed_buffers:
+                continue
+            if _allocation_of(name, lowering) == name:
+                size = _bytes_of(output.node, lowering, shape_env)
+                tensor = LiveTensor(node=names[-1], bytes=size, kind="temporaries")
+                found[name] = Lifetime(tensor, position, position)
+        used = [*(read.name for read in step.read_writes.reads), *step.get_buffer_names()]
+        for name in used:
+            real_name = lowering.scheduler.mutation_real_name.get(name, name)
+            if lifetime := found.get(_allocation_of(real_name, lowering)):
+                lifetime.last = max(lifetime.last, position)
+    for name in lowering.get_output_names():
+        if lifetime := found.get(_allocation_of(name, lowering)):
+            lifetime.last = FOREVER
+            lifetime.tensor["kind"] = "gradients" if lowering.is_backward else "activations"
+    report("backward" if lowering.is_backward else "forward", "inductor", names, [*found.values()])
+
+
+def _bytes_of(buffer: Any, lowering: Any, shape_env: Any) -> int:
+    if not isinstance(getattr(buffer, "layout", None), sys.modules["torch._inductor.ir"].Layout):
+        return 0
+    size = lowering.get_allocation_storage_size(buffer) * buffer.get_dtype().itemsize
+    return size_of(size, shape_env)
 
 
 def _storage_of(value: Any, lowering: Any, sizes: Sizes) -> Storage | None:

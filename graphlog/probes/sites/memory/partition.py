@@ -12,6 +12,7 @@ import torch
 from graphlog.format.events import Event
 from graphlog.probes import torch_api
 from graphlog.probes.patching.patch import Patch
+from graphlog.probes.sites.memory import lifetimes
 from graphlog.probes.sites.memory.listing import Listing
 from graphlog.probes.tracing import graphs
 from graphlog.probes.tracing.state import GraphState
@@ -51,6 +52,7 @@ def _ends(token: _Token, result: Any) -> None:
         listing.add_recomputed(node, [user for user in node.users if user not in recomputed])
     listing.emit(has_hooks=torch_api.has_saved_tensor_hooks_outside_graph())
     forward_modules.add(forward)
+    lifetimes.report_graphs(forward.graph, backward.graph, weights)
 
 
 def _recomputed(backward: Any, in_forward: set[str], joint: GraphState) -> dict[Any, None]:
