@@ -81,7 +81,8 @@ def memory_of(
 
 def _measured(run: Run, rank: int | None, traces: str | os.PathLike[str]) -> Memory:
     best: tuple[int, Peak, MeasuredStep] | None = None
-    peaks, totals, gaps = {}, {}, []
+    peaks, totals = {}, {}
+    gaps: list[str] = []
     for own_rank, join in joins(traces, run, rank):
         step = MeasuredStep(join, _saved_by_compile(run, join.recorded.process))
         peak = step.peak()

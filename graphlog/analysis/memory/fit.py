@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from math import inf
 from typing import Any
 
@@ -128,12 +129,12 @@ class _Search:
 
     def _solve(self, limit: float | None) -> Plan | None:
         """The columns are the candidates, the change at each moment, and the peak."""
-        import highspy  # only `--fit` needs it
+        highspy: Any = import_module("highspy")  # only here, since it loads NumPy
 
         count, moments = len(self._choices), len(self._moments)
         if not count:
             return None
-        solver: Any = highspy.Highs()
+        solver = highspy.Highs()
         for option in (
             ("output_flag", False),
             ("mip_rel_gap", 0.01),

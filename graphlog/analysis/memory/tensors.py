@@ -68,9 +68,9 @@ def tensors_of(listing: Listing, compile: Compile) -> list[Tensor]:
         ):
             _add(recomputed, each, each["storage"], listing, compile, is_recomputed=True)
     if any(each.device != "cpu" for each in saved.values()):
-        for each in saved.values():
-            if each.device == "cpu" and not each.is_free and each.shape:
-                each.kind = "offloaded"
+        for tensor in saved.values():
+            if tensor.device == "cpu" and not tensor.is_free and tensor.shape:
+                tensor.kind = "offloaded"
     return [*saved.values(), *recomputed.values()]
 
 

@@ -17,6 +17,7 @@ from graphlog.reporters.text.table import table
 from graphlog.runtime.sizes import size
 from graphlog.runtime.stderr import printable
 
+_WRAPPER = "torch.distributed.algorithms._checkpoint.checkpoint_wrapper"
 _REMEDIES = {
     "optimizer": "a sharded or 8-bit optimizer keeps less state",
     "parameters": "shard them with FSDP, or keep them in lower precision",
@@ -86,7 +87,7 @@ def _signed(count: float) -> str:
 
 def _largest(peak: Peak, limit: int) -> list[str]:
     """The same tensor of several layers takes one row."""
-    groups: dict[tuple[object, ...], list[Allocation]] = {}
+    groups: dict[tuple[int, str, str, str, str], list[Allocation]] = {}
     for each in peak.largest_first:
         line = wording.line_of(each.owner or {})
         key = (each.bytes, each.kind, each.description or each.op, module_family(each.module), line)
@@ -167,7 +168,7 @@ def warning_for(advice: Advice, plan: Plan) -> Iterator[str]:
 def code_for(plan: Plan) -> list[str]:
     return [
         "# Before the model is compiled, sharded or wrapped:",
-        "from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper",
+        f"from {_WRAPPER} import checkpoint_wrapper",
         f"for name in {plan.modules!r}:",
         "    model.set_submodule(name, checkpoint_wrapper(model.get_submodule(name)))",
     ]
