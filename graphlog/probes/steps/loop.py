@@ -140,7 +140,9 @@ class _Loop:
             call.signal = _CALL, id(module)
             if issubclass(type(module), torch.fx.GraphModule):
                 return call  # such as a compiled graph, whose nodes have their own modules
-            call.module = self.paths.of(module, call.module)
+            caller, call.module = call.module, self.paths.of(module, call.module)
+            if call.module == caller:
+                return call  # within a wrapper, or a module that is used as a function
             kind = type(module_names.unwrapped(module)).__name__
             name = f"{trace_marks.MODULE}{call.module} ({kind})"
         elif code.co_name == "step" and code.co_varnames[:1] == ("self",):

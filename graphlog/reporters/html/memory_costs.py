@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphlog.analysis import wording
 from graphlog.analysis.breakdown import Grouping
-from graphlog.analysis.memory.saved import Saved
+from graphlog.analysis.memory.saved import BYTES, Saved
 from graphlog.analysis.memory.sizes import COPIES, exact_size, tensor_type
 from graphlog.analysis.memory.tensors import Tensor
 from graphlog.reporters.html.costs import Costs, Leaf
