@@ -113,11 +113,18 @@ class _Loop:
                 tensors.end_range(self._thread.lines.popitem()[1])
             self.profiler.stop()
 
+    def _stop_if_overdue(self) -> None:
+        """Not within compiled code, a backward or an optimizer, where PyTorch has ranges open."""
+        if time.monotonic() > self.profiler.deadline:
+            codes = {call.frame.f_code for call in self._thread.calls}
+            if codes <= {_MODULE_CALL}:
+                self.interrupt()
+
     def on_call(self, frame: FrameType) -> Any:
         """Returns the function that is to trace the frame, if any."""
         code, profiler = frame.f_code, self.profiler
-        if time.monotonic() > profiler.deadline:
-            self.interrupt()
+        if code is _MODULE_CALL:
+            self._stop_if_overdue()
         if code is _MODULE_CALL or code.co_name in _WATCHED_NAMES:
             if not self.is_on_its_thread and not profiler.is_running:
                 return self.sleep()
@@ -205,7 +212,9 @@ class _Loop:
             self._ends_turn = signal
             if self.profiler.tracks_memory:
                 self.interrupt()
-            self.profiler.start_over()
+            # A backward or an update may be about to follow, and the first backward compiles.
+            may_go_on = torch.is_grad_enabled() if level == _CALL else self.unused_optimizers
+            self.profiler.start_over(waits_a_turn=bool(may_go_on))
             self.profiler.is_training = level > _CALL
         self._has_turn_ended |= signal == self._ends_turn
 
@@ -218,8 +227,8 @@ class _Loop:
                 self._end_turn()
             if event == "return" and frame.f_back is None:  # the thread is about to end
                 self.sleep()
-            elif time.monotonic() > profiler.deadline:
-                self.interrupt()
+            else:
+                self._stop_if_overdue()
         if profiler.tracks_memory and event == "line":
             place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
             lines[frame] = tensors.begin_range(trace_marks.LINE + place)
@@ -352,10 +361,16 @@ def _after_fork() -> None:
     _loop = _Loop()
 
 
+def _stop_outside_a_backward(*args: object, **kwargs: object) -> None:
+    """When a backward ends, it restores the profiler that the thread had when it began."""
+    if torch._C._current_graph_task_id() == -1:
+        _loop.interrupt()
+
+
 def _before_fork() -> None:
     """A child would inherit the profiler, and never stop it."""
     try:
-        _loop.interrupt()
+        _stop_outside_a_backward()
     except Exception as error:
         _give_up(error)
 
@@ -382,9 +397,7 @@ PATCHES = (
     Patch("torch._inductor.compile_fx", "_compile_fx_inner", _pause, _resume, _resume),
     Patch("torch.utils.checkpoint", "_recomputation_hook.__init__", _recompute_begins),
     Patch("torch.utils.checkpoint", "detach_variable", _recompute_begins),
-    Patch(
-        "torch.cuda.graphs", "CUDAGraph.capture_begin", lambda *args, **kwargs: _loop.interrupt()
-    ),
+    Patch("torch.cuda.graphs", "CUDAGraph.capture_begin", _stop_outside_a_backward),
     Patch(_PROFILER, "record_function.__enter__", _block_begins),
     Patch(
         _PROFILER,

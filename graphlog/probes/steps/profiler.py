@@ -41,10 +41,11 @@ class StepProfiler:
         self._turn_began = time.monotonic()
         self.start_over()
 
-    def start_over(self) -> None:
+    def start_over(self, waits_a_turn: bool = False) -> None:
         """What looked like turns of the loop until now were only parts of one."""
         if self._watched:
             self.stop()
+        self._earliest_start = 1 + waits_a_turn
         self._turn = 0  # how many have ended
         self._steps: list[int] = []
         self._has_times = self._has_memory = False
@@ -83,7 +84,11 @@ class StepProfiler:
         elif self._unused_turns > _MAX_UNUSED_TURNS:
             self._starts = _MAX_STARTS
             self.stop()
-        if not self.is_running and not self.is_done and self._turn >= first - 2:
+        if (
+            not self.is_running
+            and not self.is_done
+            and self._turn >= max(first - 2, self._earliest_start)
+        ):
             self._start()
         self._turn_began = time.monotonic()
         if self.is_running:
