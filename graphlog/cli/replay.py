@@ -12,15 +12,18 @@ from graphlog import settings
 from graphlog.analysis.check.checker import Check
 from graphlog.analysis.wording import plural
 from graphlog.logs.run import Run
+from graphlog.reporters.step_spans import step_spans
 from graphlog.runtime.errors import GraphlogError
 from graphlog.runtime.stderr import say, warn
 from graphlog_exporters.otel import destinations, variables
 from graphlog_exporters.otel.delivery import Delivery
+from graphlog_exporters.otel.encoding import EncodedSpan
 from graphlog_exporters.otel.replay import Replay
 from graphlog_exporters.otel.sender import DeliveryReport
 
 
-def replay(run: Run, level: str | None) -> None:
+def replay(run: Run, level: str | None, only_steps: bool = False) -> None:
+    """`only_steps` is for a run whose own process has sent the rest."""
     if reason := variables.why_disabled():
         raise GraphlogError(f"nothing was sent: {reason}")
     loaded, problems = settings.load({"otel_level": level}, os.environ)
@@ -30,10 +33,21 @@ def replay(run: Run, level: str | None) -> None:
     if problems:
         raise GraphlogError("; ".join(problems))
     delivery = Delivery(transports, blocking=True)
-    trace = Replay(delivery.put, summary=loaded.otel_level == "summary")
+    is_muted = only_steps
+
+    def put(span: EncodedSpan) -> None:
+        if not is_muted:
+            delivery.put(span)
+
+    trace = Replay(put, summary=loaded.otel_level == "summary")
     try:
         trace.add_events(run.events())
-        trace.add_findings(Check().findings(run))
+        is_muted = False
+        for process, add_spans in step_spans(run):
+            if builder := trace.builder_of(*process):
+                add_spans(builder.add_span)
+        if not only_steps:
+            trace.add_findings(Check().findings(run))
         trace.finish()
     except BaseException:
         # Time for the batch under way, and for no other.

@@ -130,7 +130,7 @@ def run(args: argparse.Namespace) -> int:
         if launchers.launcher_rank() is None or launchers.rank() == first_rank:
             _print_results(folder, loaded, args.profile)
             if args.profile:
-                _print_profile(folder)
+                _print_profile(folder, loaded)
     except (GraphlogError, OSError) as error:
         say(f"warning: {error}")
     return status if status >= 0 else 128 - status
@@ -153,7 +153,7 @@ def _print_results(folder: str, loaded: settings.Settings, is_profiled: bool) ->
     print(f"\n{overview}\n\n{findings}", file=sys.stderr)
 
 
-def _print_profile(folder: str) -> None:
+def _print_profile(folder: str, loaded: settings.Settings) -> None:
     if not os.path.isdir(os.path.join(folder, trace_marks.TIME_FOLDER)):
         raise GraphlogError(
             "nothing was profiled: the program must call its model at least twice after its last "
@@ -168,3 +168,7 @@ def _print_profile(folder: str) -> None:
     for gap in result.gaps:
         say(f"incomplete: {gap}")
     say("`graphlog profile`, `graphlog memory` and `graphlog report` show more")
+    if "otel" in loaded.export:
+        from graphlog.cli.replay import replay
+
+        replay(recorded, loaded.otel_level, only_steps=True)

@@ -19,6 +19,7 @@ from graphlog.analysis.profile.join import Charge, Join
 from graphlog.analysis.profile.shares import OUTSIDE, Call, Share
 from graphlog.format.labels import users_labels
 from graphlog.logs.profiler_trace import read_bytes
+from graphlog.reporters.perfetto import memory_counters
 
 _FIRST_TRACK = 2**30  # above any real thread or stream id
 _CATEGORY = "graphlog_module"
@@ -34,7 +35,9 @@ def write(join: Join, path: Path, is_compressed: bool) -> None:
         # The first key tells a later `profile -o` that it may replace this file.
         top_level = {"graphlog_annotated": True, **content, "traceEvents": []}
         file.write(msgspec.json.encode(top_level).removesuffix(b"]}"))
-        _write_events(file, chain(_annotated(events, join), _module_tracks(join)))
+        allocations = join.trace.allocations
+        counters = memory_counters(join, allocations[0].pid) if allocations else ()
+        _write_events(file, chain(_annotated(events, join), _module_tracks(join), counters))
         file.write(b"\n]}\n")
 
 

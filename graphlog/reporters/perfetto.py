@@ -13,6 +13,11 @@ from typing import Any
 
 import msgspec
 
+from graphlog.analysis.memory.measured import MeasuredStep
+from graphlog.analysis.memory.peak import kinds_over_time
+from graphlog.analysis.profile.join import Join
+from graphlog.analysis.profile.result import joins
+from graphlog.format import trace_marks
 from graphlog.format.command_line import shareable
 from graphlog.format.events import KINDS
 from graphlog.logs.run import Run
@@ -47,8 +52,18 @@ def write(run: Run, output: str | os.PathLike[str]) -> int:
             put(processes[key].add(event))
         for process in processes.values():
             put(process.flush())
+        traces = run.kept_traces(trace_marks.MEMORY_FOLDER)
+        for _, join in joins(traces, run, run.chosen_rank) if traces else ():
+            if known := processes.get(join.recorded.process):
+                put(memory_counters(join, known.pid, join.trace.epoch))
         file.write(b"\n]}\n")
     return count
+
+
+def memory_counters(join: Join, pid: int | str, shift: float = 0) -> Iterator[Record]:
+    """A counter track of the memory in use, by kind."""
+    for time, kinds in kinds_over_time(MeasuredStep(join, {}).allocations):
+        yield {"ph": "C", "name": "memory", "pid": pid, "ts": time + shift, "args": kinds}
 
 
 def _arguments(line: Line) -> Record:
@@ -76,7 +91,7 @@ class _Slice:
 
 class _Process:
     def __init__(self, number: int) -> None:
-        self._pid = number * _TRACKS  # real process ids repeat from host to host
+        self.pid = number * _TRACKS  # real process ids repeat from host to host
         self._slices: list[_Slice] = []
         self._open: dict[tuple[str, str | None], _Slice] = {}
         self._last = 0
@@ -86,8 +101,8 @@ class _Process:
         return {
             "ph": "M",
             "name": f"{what}_name",
-            "pid": self._pid,
-            "tid": self._pid + track,
+            "pid": self.pid,
+            "tid": self.pid + track,
             "args": {"name": name},
         }
 
@@ -111,7 +126,7 @@ class _Process:
         else:
             # A copy step's verdicts share one time, and Perfetto would stack them thousands deep.
             self._instant = max(line["ts"], self._instant + 1)
-            place = {"ts": self._instant, "pid": self._pid, "tid": self._pid + _TRACKS - 1}
+            place = {"ts": self._instant, "pid": self.pid, "tid": self.pid + _TRACKS - 1}
             yield {
                 "ph": "i",
                 "s": "t",
@@ -150,8 +165,8 @@ class _Process:
             place = {
                 "ts": start,
                 "dur": span.end - start,
-                "pid": self._pid,
-                "tid": self._pid + track,
+                "pid": self.pid,
+                "tid": self.pid + track,
             }
             yield {
                 "ph": "X",

@@ -55,6 +55,9 @@ class Replay:
                 builder.add_findings(graph, batch)
                 self.finding_count += len(batch)
 
+    def builder_of(self, run: str, rank: int, pid: int) -> SpanBuilder | None:
+        return self._by_process.get((rank, pid, run))
+
     def finish(self) -> None:
         for builder in self._builders:
             builder.finish()

@@ -151,6 +151,16 @@ class SpanBuilder:
                 )
         self._send(span)
 
+    def add_span(
+        self, parent_id: str | None, name: str, times: tuple[int, int], values: Mapping[str, Any]
+    ) -> str:
+        """Sends a span that no line describes, by default under the run's. Returns its id."""
+        parent_id = parent_id or (self._root.id if self._root else None)
+        span = _Span(_derived_id(parent_id, name, times), parent_id, "step", name, *times)
+        span.attributes = {f"graphlog.{key}": value for key, value in values.items()}
+        self._send(span)
+        return span.id
+
     def finish(self) -> None:
         """Ends the spans that are still open, as a killed process leaves them, at the time of the
         last line.

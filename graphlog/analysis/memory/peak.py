@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any
@@ -106,3 +106,16 @@ def totals_over_time(allocations: Sequence[Allocation]) -> list[tuple[float, int
         changes[each.end] = changes.get(each.end, 0) - each.bytes
     total = 0
     return [(time, total := total + changes[time]) for time in sorted(changes) if time != inf]
+
+
+def kinds_over_time(allocations: Sequence[Allocation]) -> Iterator[tuple[float, Sums]]:
+    """The bytes of each kind, from each moment at which they change."""
+    changes: dict[float, Sums] = {}
+    for each in allocations:
+        changes.setdefault(each.start, Sums())[each.kind] += each.bytes
+        changes.setdefault(each.end, Sums())[each.kind] -= each.bytes
+    now = Sums(dict.fromkeys(KINDS, 0))
+    for time in sorted(changes):
+        now.add(changes[time])
+        if abs(time) != inf:
+            yield time, Sums(now)
