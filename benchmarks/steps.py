@@ -5,6 +5,7 @@ python benchmarks/steps.py [time] [peak] [fit] [MODEL ...] [MODE ...]
 
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -57,7 +58,8 @@ def peaks(folder):
             line += f"; MemTracker {truth['tracker'] / truth['peak'] - 1:+.1%}"
         if mode == "inductor":  # neither prediction knows the optimizer
             without = truth["peak"] - truth["optimizer"]
-            predicted = run.memory(graph="0/0")["peak"]["bytes"]
+            shutil.rmtree(Path(folder, "latest", "memory"))
+            predicted = graphlog.read(folder).memory()["peak"]["bytes"]
             line += f"; predicted {predicted / without - 1:+.1%}"
             line += f", Inductor's estimate {(truth['inductor'] or 0) / without - 1:+.1%}"
         print(line, flush=True)

@@ -52,7 +52,7 @@ def _add_steps(join: Join, peak: int | None, add: AddSpan) -> None:
         placed: dict[tuple[str, ...], tuple[str, int]] = {(): (span, start)}
         for path, sums in list(modules.items())[1:]:
             parent, begin = placed[path[:-1]]
-            figures = _figures(sums) | {"module": ".".join(path)}
+            figures: dict[str, Any] = _figures(sums) | {"module": ".".join(path)}
             finish = begin + round(figures["time_us"])
             placed[path] = add(parent, ".".join(path), (begin, finish), figures), begin
             placed[path[:-1]] = parent, finish

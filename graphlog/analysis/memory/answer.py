@@ -69,14 +69,14 @@ def memory_of(
     if traces:
         return _measured(run, rank, traces)
     saved = saved_of(run.only(rank), graph)
-    if len(saved.counted) != 1 or saved.counted[0].listing.started.get("reusable_by"):
-        return Memory(saved)
-    listing = saved.counted[0].listing
-    for compile in run.only(saved.rank).compiles():
-        if listing.event in compile.events("tensors.listed"):
-            peak = predicted_peak(compile, compile.graphs.get(listing.graph))
-            return Memory(saved, peak, None, {saved.rank: peak.bytes} if peak else {})
-    return Memory(saved)
+    graphs = [
+        (compile, each)
+        for compile in run.only(saved.rank).compiles()
+        for each in saved.counted
+        if each.listing.event in compile.events("tensors.listed")
+    ]
+    peak = predicted_peak(graphs)
+    return Memory(saved, peak, None, {saved.rank: peak.bytes} if peak else {})
 
 
 def _measured(run: Run, rank: int | None, traces: str | os.PathLike[str]) -> Memory:

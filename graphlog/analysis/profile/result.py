@@ -60,7 +60,7 @@ class Rank(NamedTuple):
 
     @property
     def communication(self) -> float:
-        return self.rows.get(shares.COMMUNICATION, 0)
+        return self.rows.get(shares.COMMUNICATION, 0.0)
 
     @property
     def own_time(self) -> float:
@@ -125,11 +125,12 @@ class Profile:
         extras, items = Sums.fromkeys(NOT_IN_ROWS, 0.0), []
         by_step: dict[str, dict[int, float]] = {}
         is_by_code = grouping.by not in ("op", "kernel")
+        has_owners = any(cost.owner is not None for cost in self.costs.values())
         for cost in self.costs.values():
             share, time = cost.share, cost.time
             # Without modules, a trace still has operators.
             is_operator = share.row == shares.OUTSIDE and cost.kernel != BETWEEN_OPERATORS
-            if share.row in NOT_IN_ROWS and (is_by_code or not is_operator):
+            if share.row in NOT_IN_ROWS and (is_by_code or has_owners or not is_operator):
                 extras[name := share.row] += time
             else:
                 names = Grouping() if not is_by_code else grouping

@@ -104,6 +104,7 @@ class Watch:
         self._tensors: dict[int, OlderTensor] = {}
         self._finalizers: list[Any] = []
         self._buffers = self._buffer_versions()
+        gc.collect()  # garbage of the steps before would count or not, by chance
         objects = gc.get_objects()
         optimizers = [each for each in objects if issubclass(type(each), torch.optim.Optimizer)]
         owners: dict[int, str] = {}

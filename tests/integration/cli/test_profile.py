@@ -88,8 +88,9 @@ def test_the_trace_itself_is_never_overwritten(first):
 def test_against_puts_what_got_slower_first(first, tmp_path):
     slower = record(tmp_path, "slower", "aot_eager", "slower")
     lines = cli("profile", *slower, "--against", *first, "--depth", 2).stdout.splitlines()
-    assert lines[4].split()[:2] == ["layers.1", "(Block)"]
-    assert " +" in lines[4]
+    first_layer = next(line for line in lines if "(Block" in line)
+    assert first_layer.split()[:2] == ["layers.1", "(Block)"]
+    assert " +" in first_layer
     assert "+" not in cli("profile", *first, "--against", *first).stdout
 
 

@@ -145,7 +145,7 @@ def test_the_newest_earlier_run_is_taken_even_if_it_was_killed_afterwards(record
     save(replaced(recorded["first"], ('"stage": 1', '"stage": 2'))[:-1], "newer")
     (error,) = findings(save(recorded["second"]))
     assert error["rule"] == "stale-cache"
-    assert "run newer compiled with stage=2" in error["message"]
+    assert "run newer compiled with {stage=2}" in error["message"]
 
 
 def test_a_log_that_was_saved_elsewhere_borrows_nothing(recorded, save, tmp_path):

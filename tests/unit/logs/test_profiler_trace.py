@@ -81,7 +81,7 @@ def test_a_trace_past_the_limits_is_refused(tmp_path, monkeypatch):
     nested = [event("user_annotation", "level", depth, 1000 - 2 * depth) for depth in range(300)]
     (path := tmp_path / "trace.json").write_text(json.dumps({"traceEvents": nested}))
     with pytest.raises(GraphlogError, match="nested more than 200 deep"):
-        Executions(read_trace(path))
+        Executions(read_trace(path), {})
     monkeypatch.setattr(profiler_trace, "MAX_TRACE_BYTES", 1000)
     with pytest.raises(GraphlogError, match="profile fewer steps"):
         read_trace(path)

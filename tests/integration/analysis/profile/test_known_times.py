@@ -39,6 +39,10 @@ def record(folder, step, warm_up=1):
     return run, folder / "trace.json"
 
 
+def modules_in(rows):
+    return {name for name in rows if not name.startswith("(")}
+
+
 def rows_of(result):
     rows = {row["name"]: row for row in result["rows"]}
     parts = (
@@ -243,7 +247,7 @@ def test_blocks_that_share_a_graph_are_told_apart_only_if_the_trace_names_them(t
     run, trace = record(tmp_path, lambda: model(x).backward())
     with pytest.warns(UserWarning, match=r"shown together as layers\.\*"):
         rows = rows_of(run.profile(trace))
-    assert set(rows) == {"layers.*", "layers.*.linear", "layers.*.wait"}
+    assert modules_in(rows) == {"layers.*", "layers.*.linear", "layers.*.wait"}
     assert rows["layers.*.wait"]["backward"] == pytest.approx(
         true_times(trace)[units(0, "backward")]
     )
@@ -317,6 +321,6 @@ def test_flex_attention_is_charged_to_the_module_that_calls_it(tmp_path, device,
     with torch.no_grad(), torch._inductor.config.patch({"cpp.enable_kernel_profile": True}):
         run, trace = record(tmp_path, lambda: compiled(x))
     result = run.profile(trace)
-    assert (set(rows_of(result)), result["notes"]) == ({"0", "1", "2"}, [])
+    assert (modules_in(rows_of(result)), result["notes"]) == ({"0", "1", "2"}, [])
     by_op = rows_of(run.profile(trace, "op"))
     assert any("flex_attention" in name and row["forward"] > 0 for name, row in by_op.items())

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graphlog.analysis.profile.alignment import Mismatch, align, occurrences
-from graphlog.analysis.profile.replays import align_replay
+from graphlog.analysis.profile.gpu_alignment import align_kernels
 from graphlog.analysis.profile.shares import FORWARD, Call, Share
 
 
@@ -75,15 +75,38 @@ def test_a_replay_gives_each_matmul_its_own_kernels():
         "gemm_b",
         "triton_0",
     ]
-    assert positions(align_replay(kernels, calls)) == ["0", "1", "1", "2", "2", "3", "3", "4", "5"]
+    assert positions(align_kernels(kernels, calls).calls) == [
+        "0",
+        "1",
+        "1",
+        "2",
+        "2",
+        "3",
+        "3",
+        "4",
+        "5",
+    ]
 
 
 def test_external_calls_that_a_replay_cannot_tell_apart_share_their_kernels():
     calls = calls_of("aten::convolution", "aten::convolution", "triton_0")
-    assert positions(align_replay(["a", "b", "c", "triton_0"], calls)) == ["0+1", "0+1", "0+1", "2"]
+    assert positions(align_kernels(["a", "b", "c", "triton_0"], calls).calls) == [
+        "0+1",
+        "0+1",
+        "0+1",
+        "2",
+    ]
 
 
-@pytest.mark.parametrize("kernels", [["triton_0"], ["triton_0", "triton_9", "triton_1"]])
-def test_a_replay_of_other_code_does_not_fit(kernels):
-    with pytest.raises(Mismatch):
-        align_replay(kernels, calls_of("triton_0", "triton_1"))
+def test_a_stranger_or_a_lost_kernel_costs_only_itself():
+    first, second, stranger = (f"triton_poi_fused_{name}" for name in ("sin_0", "cos_1", "exp_9"))
+    calls = [
+        Call(name, True, each.shares)
+        for name, each in zip((first, second), calls_of("a", "b"), strict=True)
+    ]
+    assert align_kernels([first, stranger, second], calls) == (
+        [calls[0], None, calls[1]],
+        [],
+        [stranger],
+    )
+    assert align_kernels([second], calls) == ([calls[1]], [first], [])
