@@ -101,10 +101,11 @@ def own_graph():
     model, x = torch.compile(sandwich(torch.tanh)), torch.zeros(32, 64, device="cuda")
     for _ in range(3):
         model(x).sum().backward()
-    with pretend_cuda.capture() as graph:
+    with pretend_cuda.capture() as kernels:
         model(x).sum().backward()
     for _ in range(20):
-        graph.replay()
+        pretend_cuda.launch("cudaGraphLaunch", *kernels)
+    print(len(kernels))
 
 
 if __name__ == "__main__":

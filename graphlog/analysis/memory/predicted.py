@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple, cast
 
 from graphlog.analysis.memory.peak import Allocation, Peak
-from graphlog.analysis.memory.tensors import GraphMemory
+from graphlog.analysis.memory.step import GraphMemory
 from graphlog.format.events import Event, LiveTensor, Owner
 from graphlog.logs.model import Compile, Graph
 

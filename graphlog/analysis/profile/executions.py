@@ -113,7 +113,7 @@ class Executions:
         self._forwards: dict[tuple[bool, int], tuple[Execution, Range]] = {}
         self._first_forward_thread: int | None = None
         # A forward comes before its backward, which may be on a thread that begins later.
-        for ranges in sorted(trace.threads, key=_is_in_backward):
+        for ranges in sorted(trace.threads, key=_main_thread_first):
             self.threads.append(Execution("eager"))
             self.all.append(self.threads[-1])
             self._visit(ranges, self.threads[-1], 0)
@@ -157,6 +157,9 @@ class Executions:
 
     def _forward_of(self, node: Range) -> tuple[Execution, Range] | None:
         """Each thread counts for itself, and a checkpoint's second forward may run on another."""
+        # If a hook runs first, only the range of the node's own function has the number.
+        name = node.name.removeprefix(_ENGINE)
+        node = next((each for each in node.children if each.name == name), node)
         if (number := node.args.sequence_nr) is None:
             return None
         if self._first_forward_thread is None:
@@ -240,7 +243,7 @@ def _is_only_a_wrapper(each: Range, current: Execution) -> bool:
     return any(inner.name.startswith(_STARTS) for inner in each.with_descendants())
 
 
-def _is_in_backward(thread: Sequence[Range]) -> bool:
-    return any(each.name.startswith(_ENGINE) for each in thread[:20]) and not any(
-        each.args.sequence_nr is not None and not each.name.startswith(_ENGINE) for each in thread
-    )
+def _main_thread_first(thread: Sequence[Range]) -> tuple[bool, float]:
+    own = [each for each in thread if not each.name.startswith((_ENGINE, *_COLLECTIVES))]
+    has_steps = any(each.name.startswith(trace_marks.STEP) for each in own)
+    return not has_steps, -sum(each.dur for each in own if not each.is_launch)

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from graphlog.analysis import wording
-from graphlog.analysis.profile.executions import Execution, Executions
+from graphlog.analysis.profile.executions import Execution, Executions, is_graph_launch
 from graphlog.format import trace_marks
 from graphlog.logs.profiler_trace import Range, Trace
 
@@ -78,8 +78,10 @@ class Steps:
     ) -> tuple[str, list[Step]]:
         marks = sorted(marks, key=lambda mark: mark.ts)
         if numbers := trace.metadata.get("steps"):
-            names = [f"{trace_marks.STEP}{number}" for number in numbers]
-            if steps := [Step(mark.ts, mark.end) for mark in marks if mark.name in names]:
+            # The numbers begin again where the program turned out to have longer steps.
+            last = {mark.name: mark for mark in marks}
+            named = (last.get(f"{trace_marks.STEP}{number}") for number in numbers)
+            if steps := [Step(mark.ts, mark.end) for mark in named if mark]:
                 return "step" if trace.metadata.get("is_training") else "call", steps
         # A profiler that ends just after its step() leaves an empty one.
         marks = [m for m in marks if any(not c.is_launch or c.children for c in m.children)]
@@ -121,6 +123,8 @@ def _parts(executions: Executions) -> list[_Part]:
         if operator.args.sequence_nr is not None
     )
     found = [part for thread in executions.threads for part in _parts_in(thread, False)]
+    replays = (e for thread in executions.threads for e in thread.operators if is_graph_launch(e))
+    found += [_Part(each.ts, each.ts, _CALL, each.name) for each in replays]
     for part in sorted(found):
         # The nodes of one backward have no forward code between them.
         last = parts[-1] if parts else None

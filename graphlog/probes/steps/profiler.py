@@ -65,6 +65,9 @@ class StepProfiler:
         return self._has_memory or (self._starts >= _MAX_STARTS and not self.is_running)
 
     def turn_ends(self) -> None:
+        if _is_capturing():  # this turn has launched nothing, and the next began within it
+            self._is_whole_turn = False
+            return
         first, count = wanted_steps()
         self._turn += 1
         seconds = time.monotonic() - self._turn_began
@@ -101,7 +104,7 @@ class StepProfiler:
             self._is_whole_turn = True
 
     def _start(self) -> None:
-        if self.open_blocks or torch.autograd._profiler_enabled() or _is_capturing():
+        if self.open_blocks or torch.autograd._profiler_enabled():
             return
         activities = [torch.profiler.ProfilerActivity.CPU]
         for name in ("cuda", "xpu"):
@@ -128,7 +131,7 @@ class StepProfiler:
 
     def stop(self) -> None:
         """Keeps the turns that have ended, if there are any."""
-        if not self.is_running:
+        if not self.is_running or _is_capturing():
             return
         is_within_a_turn = self._range is not None
         self._close_range()
@@ -179,7 +182,10 @@ def _cut_after(path: str, last_step: int) -> None:
     with open(path, "rb") as file:
         trace = json.loads(file.read().decode(errors="replace"), strict=False)
     events, name = trace["traceEvents"], f"{trace_marks.STEP}{last_step}"
-    step = next(e for e in events if e.get("name") == name and e.get("cat") == "user_annotation")
+    step = max(
+        (e for e in events if (e.get("name"), e.get("cat")) == (name, "user_annotation")),
+        key=lambda event: event["ts"],
+    )
     end = step["ts"] + step["dur"]
     launched = {e.get("args", {}).get("correlation") for e in events if e.get("ts", 0) <= end}
     launched.discard(None)

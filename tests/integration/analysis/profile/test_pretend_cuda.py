@@ -51,11 +51,7 @@ def test_a_training_step_has_its_kernels_and_the_allocators_peak(tmp_path):
     assert json.loads(cli("memory", run, "--json").stdout)["peak"]["bytes"] == int(peak)
 
 
-def test_each_replay_of_a_programs_own_graph_is_a_step(tmp_path):
-    on_pretend_cuda(tmp_path, "-m", "graphlog", "run", "--profile", PROGRAMS, "own_graph")
-    (trace,) = tmp_path.glob("graphlog-runs/latest/traces/*")
+def test_a_programs_own_capture_is_left_alone_and_its_replays_are_no_part_of_a_step(tmp_path):
+    kernels = on_pretend_cuda(tmp_path, "-m", "graphlog", "run", "--profile", PROGRAMS, "own_graph")
     result = json.loads(cli("profile", tmp_path / "graphlog-runs", "--json").stdout)
-    launches = [
-        e for e in json.loads(trace.read_text())["traceEvents"] if "GraphLaunch" in e["name"]
-    ]
-    assert result["steps"] == 3 <= len(launches) <= 4
+    assert result["total"] / result["steps"] == pytest.approx(10 * int(kernels))

@@ -51,7 +51,13 @@ def test_a_step_is_a_whole_turn_and_all_of_it_has_an_owner(tmp_path, collector):
         row[phase] for row in rows.values() for phase in ("forward", "backward", "recompute")
     )
     trace = json.loads(next(run.glob("latest/traces/*")).read_text())["traceEvents"]
-    wall = sum(e["dur"] for e in trace if e.get("name") in ("ProfilerStep#3", "ProfilerStep#4"))
+    wall = sum(
+        {
+            e["name"]: e["dur"]
+            for e in trace
+            if e.get("name") in ("ProfilerStep#3", "ProfilerStep#4")
+        }.values()
+    )
     assert in_rows + result["outside"] + result["unattributed"] == pytest.approx(wall, rel=1e-3)
 
     live = collector.take()
