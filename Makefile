@@ -6,11 +6,11 @@ BIN := $(VENV)/bin
 # The oldest torch on the oldest Python, the one we develop on, and the newest on the newest.
 MATRIX ?= 2.10.0:python3.10 2.13.0:python3.11 2.16.0:python3.14
 
-.PHONY: demo test test-fast test-lowest lint docs bench bench-all test-versions
+.PHONY: demo test test-fast test-release test-lowest test-versions lint docs bench bench-all
 
 demo: $(VENV)/.runs
 	@$(BIN)/graphlog run --profile examples/demo.py
-	@echo && $(BIN)/graphlog memory --limit 4
+	@echo && $(BIN)/graphlog memory --depth 2 --limit 4
 
 test: $(VENV)/.tests
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
@@ -40,7 +40,18 @@ bench-all: bench
 	$(BIN)/python benchmarks/passes.py
 	$(BIN)/python benchmarks/otel_delivery.py
 	$(BIN)/python benchmarks/scale.py
-	$(BIN)/python benchmarks/profile_join.py
+	$(BIN)/python benchmarks/steps.py
+	$(BIN)/python benchmarks/traces.py
+
+# Before a release. The tests that need Open MPI or otel-tui find them on PATH.
+test-release: test-lowest .venv-mlflow/bin/mlflow
+	command -v mpirun && command -v otel-tui
+	MLFLOW_BIN=$(CURDIR)/.venv-mlflow/bin/mlflow $(MAKE) test-versions
+
+# MLflow is the real OTLP backend of the tests. Its dependencies stay out of ours.
+.venv-mlflow/bin/mlflow:
+	$(PYTHON) -m venv .venv-mlflow
+	.venv-mlflow/bin/python -m pip install --quiet --no-compile mlflow==3.18.2
 
 test-versions:
 	@failed=; for pair in $(MATRIX); do \

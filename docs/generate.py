@@ -27,36 +27,23 @@ def names(fields: tuple[str, ...]) -> str:
 
 
 def sections() -> dict[str, dict[str, str]]:
-    properties = json_schema()["properties"]
     events = [
         [f"`{k.name}`", k.artifact, k.when, names(k.required), names(k.optional)]
         for k in KINDS.values()
-    ]
-    fields = [
-        [f"`{n}`", properties[n].get("type", "object"), text]
-        for n, text in sorted(field_descriptions().items())
     ]
     artifacts = [
         [f"`{a.name}`", a.description, "no" if a.off_by_default else "yes"]
         for a in registry.BUILT_IN
     ]
-    overview = [
-        [f"[`{rule.id}`](#{rule.id})", rule.severity, rule.title] for rule in RULES.values()
-    ]
-    pages = [f"### {rule.id}\n\n{rule.page()}" for rule in RULES.values()]
+    rules = [[f"`{rule.id}`", rule.severity, rule.title] for rule in RULES.values()]
     return {
         "events.md": {
             "events": table(["Event", "Artifact", "When", "Always has", "May have"], events),
-            "fields": table(["Field", "Type", "Meaning"], fields),
         },
         "settings.md": {
             "artifacts": table(["Artifact", "What it records", "In the default set"], artifacts)
         },
-        "check.md": {
-            "rules": "\n\n".join(
-                [table(["Rule", "Highest severity", "What it finds"], overview), *pages]
-            )
-        },
+        "check.md": {"rules": table(["Rule", "Highest severity", "What it finds"], rules)},
     }
 
 

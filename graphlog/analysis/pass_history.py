@@ -64,7 +64,7 @@ def changes(node: Node) -> Iterator[Line]:
         elif name == "meta.changed":
             yield from _changed(event, by)
         if "replaced" in event:
-            yield "stands for", describe_replaced(event)
+            yield "replaces", describe_replaced(event)
         if "lost" in event:
             yield "dropped", f"its {describe_aspects(event['lost'], 'and')}, by {by}"
 

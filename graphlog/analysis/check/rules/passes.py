@@ -207,10 +207,10 @@ def _lost(event: Event, final: Event) -> PassProblem | None:
         )
     elif not sources:
         message = (
-            f"{by} made {name} = {event['target']} with no {what}; what it stands for is unknown"
+            f"{by} made {name} = {event['target']} with no {what}; what it replaces is unknown"
         )
     else:
-        verb = "stands for" if event["event"] == "meta.lost" else "takes the place of"
+        verb = "was traced from" if event["event"] == "meta.lost" else "takes the place of"
         message = (
             f"{by} made {name} = {event['target']} with no {what}; it {verb} "
             f"{describe_replaced(event)}"
