@@ -12,7 +12,7 @@ from pathlib import Path
 from graphlog import registry
 from graphlog.analysis.check.rules import RULES
 from graphlog.format.events import KINDS, NODE
-from graphlog.format.schema import field_descriptions, json_schema
+from graphlog.format.schema import json_schema
 
 DOCS = Path(__file__).resolve().parent
 

@@ -176,7 +176,8 @@ def _afterwards(node: Node) -> Iterator[Line]:
 
 
 def _answer(node: Node) -> Iterator[Line]:
-    traced, found = node.traced, Check().of_node(node)
+    traced, check, source = node.traced, Check(), node.unchanged_source
+    found = check.of_node(node) or (check.of_node(source) if source is not node else None)
     # A forward node that still has its own attribution needs no line about its owner.
     is_its_own = node.sources == [node] and not {"role", "owner"} & traced.keys()
     is_its_own &= node.owner == place_in(node.created or traced)

@@ -149,6 +149,12 @@ class Node:
         """
         return owners.common_owner(self.sources)
 
+    @property
+    def unchanged_source(self) -> Node:
+        """The traced node of which it is a copy with the same attribution, or else itself."""
+        is_copy = len(self.sources) == 1 and self.graph.purpose in ("forward", "backward")
+        return self.sources[0] if is_copy and self.sources[0].has == self.has else self
+
     @cached_property
     def phase(self) -> str:
         """Whether it runs as a part of the `forward`, of the `backward`, or to `recompute`."""
@@ -258,8 +264,13 @@ class Graph:
         return (root := self.root_graph) is not None and root.purpose == "make_fx"
 
     @cached_property
-    def first_readers(self) -> dict[Node, Node]:
-        return {each: node for node in reversed(self.nodes.values()) for each in node.inputs}
+    def readers(self) -> dict[Node, list[Node]]:
+        """The reverse of `Node.inputs`."""
+        readers: dict[Node, list[Node]] = {}
+        for node in self.nodes.values():
+            for each in node.inputs:
+                readers.setdefault(each, []).append(node)
+        return readers
 
     @cached_property
     def callers(self) -> list[Node]:

@@ -78,7 +78,7 @@ def _allocation(tensor: LiveTensor, joint: Graph) -> Allocation:
     node = joint.node(tensor["node"])
     # A parameter, or the gradient of a result, belongs to the first node that reads it.
     if node and node.traced.get("op") == "placeholder":
-        node = joint.first_readers.get(node)
+        node = next(iter(joint.readers.get(node, ())), None)
     allocation = Allocation(tensor["bytes"], tensor["kind"], node.owner if node else None)
     if node:
         allocation.graph, allocation.node = joint.id, node.name

@@ -5,7 +5,8 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from graphlog.analysis import summary, wording
 from graphlog.analysis.check.checker import Check
@@ -13,7 +14,9 @@ from graphlog.analysis.check.findings import Finding, Group, cause, grouped
 from graphlog.analysis.check.rules import RULES
 from graphlog.analysis.check.rules.passes import advice
 from graphlog.analysis.coverage import Coverage
-from graphlog.analysis.memory.saved import saved_of
+from graphlog.analysis.memory.answer import Memory, memory_of
+from graphlog.analysis.profile.result import profile, traces_of
+from graphlog.format import trace_marks
 from graphlog.logs.run import Run
 from graphlog.reporters.html.drawing import FLAGS, STORIES_PER_BLOB
 from graphlog.reporters.html.heading import heading
@@ -21,19 +24,27 @@ from graphlog.reporters.html.label_coverage import LabelCoverage
 from graphlog.reporters.html.memory_costs import memory_costs
 from graphlog.reporters.html.packing import Blobs
 from graphlog.reporters.html.selection import FindingsByProcess, GraphSelection
+from graphlog.reporters.html.step_views import peak_view, step_view
 from graphlog.reporters.html.time_costs import TimeCosts
 from graphlog.reporters.text.summary import title
 from graphlog.runtime.errors import GraphlogError
 from graphlog.version import __version__
 
 
-def gather(run: Run, blobs: Blobs, max_nodes: int, trace: str | None) -> dict[str, Any]:
-    """The overview's data; each graph's goes to `blobs`.
+class Options(NamedTuple):
+    rank: int | None
+    max_nodes: int  # it does not limit the findings
+    trace: str | None  # the default is the traces that the run kept
 
-    `max_nodes` does not limit the findings.
-    """
+
+def gather(whole: Run, blobs: Blobs, options: Options, against: Run | None) -> dict[str, Any]:
+    """The overview's data; each graph's goes to `blobs`."""
+    rank, max_nodes = options.rank, options.max_nodes
+    traces = options.trace or whole.kept_traces(trace_marks.TIME_FOLDER)
+    time = TimeCosts(traces, whole, rank) if traces else None
+    # A rank that recorded nothing can still have a trace.
+    run = whole if time and rank not in whole.ranks else whole.only(rank)
     ranks, coverage = run.ranks, Coverage(run)
-    time = None if trace is None else TimeCosts(trace, run, run.chosen_rank)
     run.progress.show("checking")
     check = Check()
     findings = list(check.findings(run))
@@ -47,19 +58,43 @@ def gather(run: Run, blobs: Blobs, max_nodes: int, trace: str | None) -> dict[st
             time.add(compile)
         has_sizes |= bool(compile.events("tensors.listed"))
     costs, notices = [time.costs()] if time else [], [*run.problems, *selection.notices()]
+    step = peak = None
+    if time:
+        before = (
+            profile(traces_of(against), against, rank)
+            if against and against.kept_traces(trace_marks.TIME_FOLDER)
+            else None
+        )
+        step = step_view(time.of_all_ranks, before)
     try:
-        costs += [memory_costs(saved_of(run))] if has_sizes else []
+        if memory := _memory(run, options.trace, has_sizes):
+            costs.append(memory_costs(memory.saved))
+            peak = peak_view(memory, memory_of(against, rank) if against else None, blobs)
     except GraphlogError as error:
-        notices.append(f"saved memory is not shown: {error}")
+        notices.append(f"memory is not shown: {error}")
     return _about(summary.summarise(run), ranks) | {
-        **heading(groups, check, coverage),
+        **heading(groups, check, coverage, bool(time)),
         "notices": list(dict.fromkeys(notices)),
         "findings": [_finding(group, len(ranks) > 1) for group in groups],
         "graphs": selection.entries(),
         "undrawn": selection.skipped,
         "coverage": labels.data(),
+        "step": step,
+        "peak": peak,
         "costs": [each.pack(blobs) for each in costs],
     }
+
+
+def _memory(run: Run, trace: str | None, has_sizes: bool) -> Memory | None:
+    if trace:
+        with suppress(GraphlogError):  # it was made without profile_memory=True
+            return memory_of(run, run.chosen_rank, trace=trace)
+    if not has_sizes and not run.kept_traces(trace_marks.MEMORY_FOLDER):
+        return None
+    memory = memory_of(run, run.chosen_rank)
+    if memory.step:
+        memory.add_advice(run, None)
+    return memory
 
 
 def _about(run: dict[str, Any], ranks: list[int]) -> dict[str, Any]:

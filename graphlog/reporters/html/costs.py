@@ -26,6 +26,7 @@ class Leaf(NamedTuple):
     code: str  # the text of the owner's line
     nodes: Sequence[NodeName]
     shares: Sequence[Share]  # of `nodes`, and of the nodes in other graphs that they come from
+    readers: Sequence[NodeName] = ()  # the backward nodes that read a tensor
 
 
 @dataclass
@@ -40,12 +41,16 @@ class Costs:
     extras: dict[str, float]  # the parts of the total that belong to no module
     gaps: Sequence[str]  # why the figures may be wrong
     notes: Sequence[str]
+    caption: str = ""  # whose figures they are, where there are several ranks
 
     def pack(self, blobs: Blobs) -> dict[str, Any]:
         """Adds the leaves to `blobs`, and returns the rest."""
         leaves = [leaf for leaf in self.leaves if leaf.value]
         return {
-            **{key: getattr(self, key) for key in ("name", "headline", "rank", "gaps", "notes")},
+            **{
+                key: getattr(self, key)
+                for key in ("name", "headline", "rank", "gaps", "notes", "caption")
+            },
             "columns": [
                 column for column in self.columns if any(leaf.column == column for leaf in leaves)
             ],

@@ -69,7 +69,8 @@ class Drawing:
         self._columns["inputs"] = self._inputs()
 
     def _row(self, node: Node, graph: int, findings: NodeFindings) -> _Row:
-        finding, group = findings.get((node.graph.id, node.name), (None, -1))
+        judged = node if (node.graph.id, node.name) in findings else node.unchanged_source
+        finding, group = findings.get((judged.graph.id, judged.name), (None, -1))
         final, owner = node.final, node_facts.true_owner(node, finding)
         return _Row(
             name=node_facts.names(node)[0],

@@ -12,12 +12,15 @@ from graphlog.analysis.coverage import Coverage
 from graphlog.reporters.text.conclusion import counts_by_severity, runs_judged
 
 
-def heading(groups: Sequence[Group], check: Check, coverage: Coverage) -> dict[str, Any]:
-    gaps = coverage.gaps_or_no_graph()
+def heading(
+    groups: Sequence[Group], check: Check, coverage: Coverage, is_profiled: bool
+) -> dict[str, Any]:
+    gaps = coverage.gaps() if is_profiled else coverage.gaps_or_no_graph()
     severities = {group.first["severity"] for group in groups}
     is_doubtful = "warning" in severities or gaps or coverage.fallbacks
     return {
         "conclusion": _conclusion(groups, coverage),
+        "isIncomplete": bool(gaps),
         "tone": "error" if "error" in severities else "warning" if is_doubtful else "good",
         "run": "; ".join(runs_judged(coverage)) or "an unknown run",
         "gaps": [gap._asdict() for gap in gaps],

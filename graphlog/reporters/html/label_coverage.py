@@ -32,7 +32,9 @@ class LabelCoverage:
         self._ranks: dict[tuple[str, str | None, tuple[_Row, ...]], set[int]] = {}
 
     def add(self, compile: Compile) -> None:
-        if not compile.events("stage.reached"):
+        # A node whose later lines are missing would seem to have lost its labels.
+        is_cut = compile.compile_id and not compile.events("compile.finished")
+        if is_cut or not compile.events("stage.reached"):
             return
         stages = label_coverage(compile)
         keys = dict.fromkeys(key for stage in stages for key in stage.labelled)

@@ -22,6 +22,8 @@ def is_erased(node: Node) -> bool:
 
 def true_owner(node: Node, finding: Finding | None) -> Located | None:
     """None where it is unknown, and for forward code that has its own attribution."""
+    if node.graph.purpose == "joint" and not node.graph.root:
+        return None  # the log ends before the copy step, which gives a backward node its labels
     if "role" in node.traced or "owner" in node.traced:
         return node.owner
     if not node.changes:

@@ -9,12 +9,12 @@ from importlib.resources import files
 from string import Template
 
 from graphlog.logs.run import Run
-from graphlog.reporters.html.content import gather
+from graphlog.reporters.html.content import Options, gather
 from graphlog.reporters.html.packing import Blobs
 from graphlog.runtime.output import REPORT, replacing
 
 MAX_NODES = 250_000
-_STYLES = ("theme", "frame", "overview", "costs", "graph", "details")
+_STYLES = ("theme", "frame", "overview", "costs", "step", "graph", "details")
 # They become one module, in this order.
 _SCRIPTS = (
     "dom",
@@ -36,6 +36,9 @@ _SCRIPTS = (
     "story",
     "details",
     "icicle",
+    "tables",
+    "step",
+    "peak",
     "cost_page",
     "findings",
     "compiles",
@@ -47,16 +50,12 @@ _SCRIPTS = (
 )
 
 
-def write(
-    run: Run,
-    output: str | os.PathLike[str],
-    max_nodes: int = MAX_NODES,
-    trace: str | None = None,
-) -> int:
+def write(run: Run, output: str | os.PathLike[str], options: Options, against: Run | None) -> int:
     """Returns the file's size in bytes."""
-    with replacing(output, REPORT, run.files) as temporary:
+    inputs = [*run.files, *(against.files if against else ())]
+    with replacing(output, REPORT, inputs) as temporary:
         blobs = Blobs()
-        blobs.add(gather(run, blobs, max_nodes, trace))  # the overview is the last one
+        blobs.add(gather(run, blobs, options, against))  # the overview is the last one
         styles = "\n".join(_asset("styles", f"{name}.css") for name in _STYLES)
         scripts = "\n".join(_asset("scripts", f"{name}.js") for name in _SCRIPTS)
         # Whatever comes from the log is in base64, so none of it can be read as markup.

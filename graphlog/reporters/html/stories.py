@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from graphlog.analysis.explanation import explanation_of
+from graphlog.analysis.why import lines_of
 from graphlog.logs import lineage
 from graphlog.logs.model import Node
 from graphlog.reporters.html.node_facts import names
@@ -19,17 +19,21 @@ def linked_story(node: Node) -> tuple[Any, list[tuple[str, str]]]:
     Only nodes that the log relates to this one count, because a name such as `to` or `view` is also
     a plain word.
     """
-    lines = explanation_of(node)
+    lines = lines_of(node)
     text = " ".join(line[1] for line in lines)
-    related = dict.fromkeys(other for other in _related(node) if other and other is not node)
+    related = dict.fromkeys(
+        other for other in _related(node, " read by " in text) if other and other is not node
+    )
     return lines, [
         (name, other.graph.id) for other in related for name in names(other) if name in text
     ]
 
 
-def _related(node: Node) -> Iterator[Node | None]:
+def _related(node: Node, has_readers: bool) -> Iterator[Node | None]:
     compile = node.graph.compile
     yield from node.parents
+    if has_readers:
+        yield from node.graph.readers.get(node, ())
     yield from compile.copy_targets.get(node, ())[:_MAX_NAMED]
     for event in (node.verdict or {}, *node.others, *node.changes):
         if "from_node" in event:

@@ -14,6 +14,7 @@ from graphlog.logs.model import Compile
 from graphlog.logs.run import Run
 from graphlog.reporters.html.costs import Costs, Leaf, NodeName, Share
 from graphlog.reporters.html.placement import root_of
+from graphlog.reporters.text.breakdown import duration
 from graphlog.reporters.text.profile import heading
 
 
@@ -24,10 +25,15 @@ class TimeCosts:
     """
 
     def __init__(self, traces: str | os.PathLike[str], run: Run, rank: int | None) -> None:
-        self._all = result.profile(traces, run, rank)
-        self._rank, self._process = self._all.slowest.rank, self._all.slowest.process
+        self.of_all_ranks = result.profile(traces, run, rank)
+        self._rank, self._process = (
+            self.of_all_ranks.slowest.rank,
+            self.of_all_ranks.slowest.process,
+        )
         self._profile = (
-            result.profile(traces, run, self._rank) if self._all.ranks[1:] else self._all
+            result.profile(traces, run, self._rank)
+            if self.of_all_ranks.ranks[1:]
+            else self.of_all_ranks
         )
         self._leaves = list(self._profile.costs.values())
         self._timed = {(leaf.share.graph, leaf.share.node) for leaf in self._leaves}
@@ -58,18 +64,19 @@ class TimeCosts:
                 groups[
                     _module(leaf), wording.line_of(leaf.owner or {}), leaf.kernel, leaf.phase
                 ].append(leaf)
-        headline, *notes = heading(self._profile)
-        notes += self._profile.notes
+        caption = f"on rank {self._rank}" if self._rank or self.of_all_ranks.ranks[1:] else ""
+        headline, notes = next(heading(self.of_all_ranks)), list(self.of_all_ranks.notes)
         leaves = [self._leaf(group, steps) for group in groups.values()]
         return Costs(
             "time",
             headline,
-            self._rank,
+            self._process.rank,
             PHASES,
             leaves,
             per_step.extras,
-            list(self._all.gaps),
+            list(self.of_all_ranks.gaps),
             notes,
+            caption,
         )
 
     def _leaf(self, group: list[result.Cost], steps: int) -> Leaf:
@@ -85,6 +92,9 @@ class TimeCosts:
         ]
         if len({(owner or {}).get("module") for owner, _ in first.call.owners}) > 1:
             details.append("a share of a kernel that also serves other modules")
+        if len(first.call.shares) > len(group):
+            whole = duration(first.time * len(first.call.shares) / steps)
+            details.append(f"the whole kernel takes {whole}")
         return Leaf(
             module=_module(first),
             owner=owner,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from math import isclose, log10
+from typing import NamedTuple
 
 from graphlog.analysis import wording
 from graphlog.analysis.breakdown import FLOPS, NOISE, Breakdown, Values
@@ -28,28 +29,40 @@ def scaled(value: float, unit: str) -> str:
     return f"{value / 1000**power:.3g} {' kMGTPE'[power].strip()}{unit}"
 
 
+class Line(NamedTuple):
+    name: str  # a module's path, or the name of another row
+    depth: int
+    cells: list[str]  # the title, each figure with its unit, and a bar
+    figures: list[float]  # the same figures as numbers
+
+
 def render(
     breakdown: Breakdown, unit: Unit, against: Breakdown | None = None, limit: int = DEFAULT_LIMIT
 ) -> list[str]:
-    """A heading, the tree, the extra rows and the total.
+    heading, lines = lines_of(breakdown, unit, against, limit)
+    rows = [heading, *(["  " * line.depth + line.cells[0], *line.cells[1:]] for line in lines)]
+    return list(table(rows, right_aligned=range(1, len(heading) - 1), max_width=72))
+
+
+def lines_of(
+    breakdown: Breakdown, unit: Unit, against: Breakdown | None, limit: int
+) -> tuple[list[str], list[Line]]:
+    """The heading, and the lines of the tree, of the extra rows and of the total.
 
     `limit` is the most lines under one parent.
     """
-    lines = _Lines(breakdown, unit, against, limit)
-    branches = tree(breakdown, against)
-    rows = [lines.heading(), *lines.of_branches(branches, "")]
+    maker = _Lines(breakdown, unit, against, limit)
+    lines = list(maker.of_branches(tree(breakdown, against), 0))
     for name in breakdown.extras | (against.extras if against else {}):
         now, before = breakdown.extras.get(name, 0), against.extras.get(name, 0) if against else 0
         if now or before:
-            rows.append(
-                lines.cells(
-                    name, now, {AGAINST: before, NOISE: breakdown.noise_with(against, name)}
-                )
-            )
+            values = {AGAINST: before, NOISE: breakdown.noise_with(against, name)}
+            lines.append(maker.line(name, name, 0, now, values))
     whole = {**add_up(breakdown.rows.values()), AGAINST: against.total if against else 0}
     whole[NOISE] = breakdown.noise_with(against, "total")
-    rows.append([*lines.cells("total", breakdown.total, whole)[:-1], ""])
-    return list(table(rows, right_aligned=range(1, len(rows[0]) - 1), max_width=72))
+    lines.append(maker.line("total", "total", 0, breakdown.total, whole))
+    lines[-1].cells[-1] = ""
+    return maker.heading(), lines
 
 
 class _Lines:
@@ -77,40 +90,42 @@ class _Lines:
         compared = ["before", "change"] if self._is_compared else []
         return [self._by, self._total_name, *compared, *self._columns, *self._flops, "share", ""]
 
-    def of_branches(self, branches: list[Branch], indent: str) -> Iterator[list[str]]:
+    def of_branches(self, branches: list[Branch], depth: int) -> Iterator[Line]:
         shown = branches if len(branches) <= self._limit + 1 else branches[: self._limit]
         for branch in shown:
-            yield self.cells(
-                indent + _title(branch), self._measure.total(branch.values), branch.values
-            )
-            yield from self.of_branches(branch.children, indent + "  ")
+            total = self._measure.total(branch.values)
+            yield self.line(branch.name, _title(branch), depth, total, branch.values)
+            yield from self.of_branches(branch.children, depth + 1)
         if rest := branches[len(shown) :]:
             values = add_up(branch.values for branch in rest)
-            yield self.cells(
-                f"{indent}({len(rest):,} more; see --limit)", self._measure.total(values), values
-            )
+            title = f"({len(rest):,} more; see --limit)"
+            yield self.line("", title, depth, self._measure.total(values), values)
 
-    def cells(self, name: str, total: float, values: Values) -> list[str]:
-        cells = [name, self._value(total)]
+    def line(self, name: str, title: str, depth: int, total: float, values: Values) -> Line:
+        columns = [(self._value(total), total)]
         if self._is_compared:
             before = values.get(AGAINST, 0)
-            sign = "+" if total > before else "-"
-            change = sign + self._unit(abs(total - before))
-            is_noise = self._is_noise(total, before, values.get(NOISE, 0))
-            cells += [
-                self._value(before),
-                "-" if isclose(total, before) else "noise" if is_noise else change,
+            columns += [
+                (self._value(before), before),
+                (self._change(total, values), total - before),
             ]
-        cells += [self._value(values.get(column, 0)) for column in self._columns]
+        columns += [(self._value(values.get(c, 0)), values.get(c, 0)) for c in self._columns]
         if self._flops:
             flops = values.get(FLOPS, 0) if total else 0
-            cells += [scaled(flops, ""), scaled(flops / total * 1e6, "")] if flops else ["-", "-"]
+            rate = flops and flops / total * 1e6
+            columns += [(scaled(each, "").strip() if each else "-", each) for each in (flops, rate)]
         share = total / self._total if self._total else 0
-        return [
-            *cells,
-            f"{share:.1%}",
-            _bar(share),
-        ]
+        columns.append((f"{share:.1%}", share))
+        cells = [title, *(text for text, _ in columns), _bar(share)]
+        return Line(name, depth, cells, [figure for _, figure in columns])
+
+    def _change(self, total: float, values: Values) -> str:
+        before = values.get(AGAINST, 0)
+        if isclose(total, before):
+            return "-"
+        if self._is_noise(total, before, values.get(NOISE, 0)):
+            return "noise"
+        return ("+" if total > before else "-") + self._unit(abs(total - before))
 
     def _value(self, value: float) -> str:
         return self._unit(value) if value else "-"

@@ -23,7 +23,9 @@ def render(
     notes_before = [f"In the run before: {note}" for note in against.notes] if against else []
     blocks = [
         [*heading(profile), *(change(profile, against) if against else ())],
-        list(_timeline(profile)),
+        list(table(timeline_rows(profile), right_aligned=range(1, 3), max_width=72))
+        if profile.timeline.span
+        else [],
         breakdown.render(profile.per_step(grouping), duration, before, limit),
         list(_ranks(profile)),
         [*interruptions(profile, against, limit), *profile.notes, *notes_before],
@@ -91,9 +93,8 @@ def interruptions(profile: Profile, against: Profile | None, limit: int) -> Iter
         yield f"({len(lines) - limit:,} more; see --limit)"
 
 
-def _timeline(profile: Profile) -> Iterator[str]:
-    if profile.device == "cpu" or not (timeline := profile.timeline).span:
-        return
+def timeline_rows(profile: Profile) -> list[list[str]]:
+    timeline = profile.timeline
 
     def row(name: str, time: float) -> list[str]:
         return [name, duration(time / profile.steps), f"{time / timeline.span:.1%}"]
@@ -108,7 +109,7 @@ def _timeline(profile: Profile) -> Iterator[str]:
         rows += causes(timeline.exposed_by_cause, "    ")
     rows.append(row("idle, while the CPU is in", timeline.idle))
     rows += causes(timeline.idle_by_cause, "  ")
-    yield from table(rows, right_aligned=range(1, 3), max_width=72)
+    return rows
 
 
 def _ranks(profile: Profile) -> Iterator[str]:

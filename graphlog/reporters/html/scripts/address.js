@@ -17,8 +17,16 @@ const linkedPlace = () => Object.fromEntries(new URLSearchParams(location.hash.s
 /** Rewrites the address without adding a step to the history. The theme is added to it. */
 function setAddress(place) {
   const address = new URL(link({ ...place, theme: chosenTheme }), location.href);
-  history.replaceState({ visited: true }, "", address.href.replace(/#$/, ""));
+  history.replaceState(history.state ?? { visit: Math.random() }, "", address.href.replace(/#$/, ""));
 }
+
+const scrollPositions = new Map(); // by the entry of the history and the name of what scrolls
+
+function rememberScroll(name, element) {
+  if (history.state) scrollPositions.set(`${history.state.visit} ${name}`, element.scrollTop);
+}
+
+const rememberedScroll = (name) => scrollPositions.get(`${history.state?.visit} ${name}`);
 
 /** A link to a node of any graph of the log, or undefined if that graph is not drawn. */
 function nodeLink(name, id, origin, settings = {}) {

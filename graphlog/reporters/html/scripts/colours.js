@@ -93,10 +93,21 @@ class Colouring {
   }
 
   /** [kind, count], the values first and the holes last. */
-  tally(nodes) {
+  tally(nodes, weightOf = () => 1) {
     const counts = new Map();
-    for (const node of nodes) counts.set(this.kind[node], (counts.get(this.kind[node]) ?? 0) + 1);
+    for (const node of nodes)
+      counts.set(this.kind[node], (counts.get(this.kind[node]) ?? 0) + weightOf(node));
     const order = (kind) => (kind < 0 ? this.values.length - kind : kind);
     return [...counts].sort(([a], [b]) => order(a) - order(b));
+  }
+
+  /** For the row of a folded module. */
+  bar(nodes, weightOf) {
+    const parts = this.tally(nodes, weightOf);
+    return bar(parts.map(([kind, amount]) => [this.colour(kind), amount, this.describe(kind)]));
+  }
+
+  amountOf(nodes) {
+    return number(nodes.length);
   }
 }

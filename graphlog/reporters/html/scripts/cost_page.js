@@ -7,12 +7,30 @@ const costGaps = ({ gaps }) =>
     "unseen"
   );
 
+const headlineOf = ({ name, headline }) =>
+  (name === "memory" && report.peak?.sentences[0]) || capitalised(headline);
+
+/** What comes above the icicles, as long as no module has been chosen. */
+function wholeStep(costs) {
+  if (costs.name === "time")
+    return [stepView(report.step, costs), html("h2", {}, `Kernels by module ${costs.caption}`)];
+  return report.peak && [peakView(report.peak, costs), html("h2", {}, capitalised(costs.headline))];
+}
+
+/** Without a link where `--max-nodes` has left the node's graph out. */
+function nodeName(costs, node) {
+  const href = costs.linkToNode(node);
+  const title = `${node.join(": ")}${href ? "" : ", in a graph that is not drawn"}`;
+  return html(href ? "a" : "span", { href, title }, node[1]);
+}
+
 function costPage(costs, module, column) {
   const extras = costs.extras.map(([name, value]) => `${costs.unit(value)} is ${name}`);
   const leaves = costs.leavesWithin(module).filter((leaf) => !column || leaf.column === column);
   return [
-    html("h1", {}, capitalised(costs.headline)),
+    html("h1", {}, headlineOf(costs)),
     costGaps(costs),
+    !module.parent && wholeStep(costs),
     notices(
       [extras.length > 0 && `not drawn below: ${extras.join(", and ")}`, ...costs.notes]
         .filter(Boolean)
@@ -67,31 +85,8 @@ function columnChoice(costs, module, column) {
   );
 }
 
-function costTable(kind, headings, items, row) {
-  const wrap = (button) => html("tr", {}, html("td", { colspan: headings.length }, button));
-  return html(
-    "div",
-    { class: `card cost-table ${kind}` },
-    html(
-      "table",
-      {},
-      html(
-        "thead",
-        {},
-        html(
-          "tr",
-          {},
-          headings.map((heading) => html("th", {}, heading))
-        )
-      ),
-      html("tbody", {}, fewThenAll(items, 15, row, wrap))
-    )
-  );
-}
-
 function leafTable(costs, leaves) {
-  const nodeName = (node) =>
-    html("a", { href: costs.linkToNode(node), title: node.join(": ") }, node[1]);
+  const named = (node) => nodeName(costs, node);
   const row = (leaf) =>
     html(
       "tr",
@@ -116,9 +111,15 @@ function leafTable(costs, leaves) {
         html("span", { class: "soft" }, leaf.where),
         html("div", { class: "mono code" }, leaf.code)
       ),
-      html("td", { class: "mono nodes" }, html("div", {}, fewThenAll(leaf.nodes, 4, nodeName)))
+      html("td", { class: "mono nodes" }, html("div", {}, fewThenAll(leaf.nodes, 4, named)))
     );
-  return costTable("leaves", ["", costs.leaf, "owner", "nodes"], leaves, row);
+  const columns = [
+    [costs.name, ({ value }) => value],
+    [costs.leaf, ({ name }) => name],
+    ["owner", ({ module }) => module],
+    ["nodes"]
+  ];
+  return sortedTable("leaves", columns, leaves, row);
 }
 
 function submoduleTable(costs, module, column) {
@@ -139,9 +140,9 @@ function submoduleTable(costs, module, column) {
         html("td", { class: "figure" }, child.values[each] ? costs.unit(child.values[each]) : "–")
       )
     );
-  return costTable(
+  return sortedTable(
     "submodules",
-    ["module", ...costs.columns],
+    [["module", ({ path }) => path], ...costs.columns.map((c) => [c, ({ values }) => values[c]])],
     [...module.children].sort((a, b) => weight(b) - weight(a)),
     row
   );
@@ -159,7 +160,7 @@ function costCard(about) {
     html(
       "h3",
       {},
-      html("a", { href: link({ view: about.name }) }, `${capitalised(about.headline)} →`)
+      html("a", { href: link({ view: about.name }) }, `${headlineOf(about)} →`)
     ),
     costGaps(about),
     picture
@@ -176,7 +177,7 @@ function nodeCosts(graph, node) {
         html(
           "a",
           { href: costs.link(leaf.module, leaf.column) },
-          `${costs.unit(leaf.value)} ${leaf.column}`
+          `${costs.unit(leaf.value)} ${leaf.column} ${costs.caption}`.trim()
         ),
         " ",
         html("span", { class: "mono" }, leaf.name),

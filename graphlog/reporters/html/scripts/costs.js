@@ -72,6 +72,22 @@ class Costs {
     return this.modules.get(path);
   }
 
+  /** A list such as `model.layers` is no step of the tree, and `layers.*` stands for that list. */
+  find(path) {
+    if (this.modules.has(path)) return this.modules.get(path);
+    const list = path.replace(/(^|\.)\*$/, "");
+    const parent = this.modules.get(moduleSteps(list).slice(0, -1).join("."));
+    const children = parent?.children.filter((child) => child.path.startsWith(`${list}.`));
+    if (!children?.length) return undefined;
+    const sum = (column) => children.reduce((all, child) => all + child.values[column], 0);
+    const values = Object.fromEntries(this.columns.map((column) => [column, sum(column)]));
+    return { path: list, name: moduleSteps(list).at(-1), parent, children, own: [], values };
+  }
+
+  linkIfKnown(path) {
+    return path && this.find(path) ? this.link(path) : undefined;
+  }
+
   leavesWithin(module) {
     return [module.own, ...module.children.map((child) => this.leavesWithin(child))].flat();
   }
@@ -97,9 +113,11 @@ class Costs {
       for (const [graphId, name, value] of leaf.shares) {
         const node = numbers.get(`${graphId} ${name}`);
         if (node === undefined) continue;
-        if (!shares.has(node)) shares.set(node, { value: 0, leaves: new Set() });
+        if (!shares.has(node)) shares.set(node, { value: 0, leaves: new Set(), readers: [] });
         shares.get(node).value += value;
         shares.get(node).leaves.add(leaf);
+        const readers = leaf.readers.map((reader) => numbers.get(reader.join(" ")));
+        shares.get(node).readers.push(...readers.filter((reader) => reader !== undefined));
       }
     }
     return shares;

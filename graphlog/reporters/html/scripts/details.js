@@ -50,7 +50,7 @@ function nodeDetails(explorer, node, story) {
   const place = [
     graph.targets[graph.target[node]],
     graph.about.backward > 0 && graph.sideOf(node),
-    report.manyRanks && `rank ${graph.about.rank}`
+    report.manyRanks && graph.about.on
   ];
   const section = (title, content) =>
     present([content]).length > 0 && [html("h3", {}, title), content];
@@ -65,7 +65,7 @@ function nodeDetails(explorer, node, story) {
         html("p", {}, prose(report.findings[graph.finding[node]].remedy))
     ),
     section("Cost", nodeCosts(graph, node)),
-    section("Story", history),
+    section("History", history),
     section("Neighbourhood", neighbourhood(explorer, node))
   ];
 }

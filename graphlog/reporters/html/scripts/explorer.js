@@ -14,7 +14,7 @@ class Explorer {
   constructor() {
     this.lists = bySide((side) => new SideList(side, this));
     this.strips = bySide(
-      (side) => new Strip(byId(`${side}-strip`), side, (node) => this.select(node))
+      (side) => new Strip(byId(`${side}-strip`), side, (node) => this.jumpTo(node))
     );
     this.active = this.lists.forward;
     byId("colour").addEventListener("input", () => (this.view.key = ""));
@@ -26,10 +26,12 @@ class Explorer {
   /** Goes to a linked place. With `first`, the first node that passes its filters is selected. */
   open(graph, place) {
     if (graph !== this.graph) this.#change(graph);
+    const positions = SIDES.map((side) => [side, rememberedScroll(side)]);
     this.view.read(place);
     this.#filter();
     const named = "node" in place ? graph.find(place.node, place.subgraph) : undefined;
     this.select(named ?? ("first" in place ? this.firstMatch() : null) ?? null);
+    for (const [side, top] of positions) if (top >= 0) this.lists[side].scroller.scrollTop = top;
     if ("node" in place && named === undefined)
       showBanner(`This report has no node ${place.node} in ${place.graph}.`);
   }
@@ -111,7 +113,8 @@ class Explorer {
   /** The selection is listed whatever the filters say, and so are its ties on the other side. */
   #list() {
     const { graph, selected, view } = this;
-    this.ties = selected === null ? new Map() : graph.ties(selected);
+    const isAboutMemory = byId("colour").value === "cost:memory";
+    this.ties = selected === null ? new Map() : graph.ties(selected, isAboutMemory);
     const isAcross = (node) => this.ties.has(node) && graph.sideOf(node) !== graph.sideOf(selected);
     const nodes = bySide((side) =>
       this.inListOrder(side, (node) => this.#wanted[node] || node === selected || isAcross(node))
@@ -146,10 +149,23 @@ class Explorer {
   }
 
   firstMatch() {
-    const named = this.graph.named(this.view.query).find((node) => this.#wanted[node]);
+    const named = this.graph.named(this.view.nodeName).find((node) => this.#wanted[node]);
     return (
       named ?? SIDES.flatMap((side) => this.inListOrder(side, (node) => this.#wanted[node]))[0]
     );
+  }
+
+  /** Selects a node in such a way that Back returns to the one before. */
+  jumpTo(node) {
+    if (this.selected !== null && node !== this.selected) history.pushState(null, "");
+    this.select(node);
+  }
+
+  /** For a cursor that has moved on to a fold, which has no card. */
+  leaveNode() {
+    this.selected = null;
+    this.ties = new Map();
+    this.#update();
   }
 
   select(node) {
@@ -220,6 +236,7 @@ class Explorer {
   scrolled(list) {
     const other = this.lists[SIDES.find((side) => side !== list.side)];
     if (this.#folds && list.scroller.clientHeight) list.lead(other);
+    rememberScroll(list.side, list.scroller);
     this.drawLists();
   }
 
@@ -230,10 +247,12 @@ class Explorer {
   }
 
   async #drawDetails(graph, node) {
-    const story = node === null ? null : await graph.story(node);
-    if (graph !== this.graph || node !== this.selected) return;
     const panel = byId("details");
     const hadFocus = panel.contains(document.activeElement);
+    // The card of another node must not stay while this one's is unpacked.
+    if (this.#explained?.graph !== graph || this.#explained.node !== node) fill(panel);
+    const story = node === null ? null : await graph.story(node);
+    if (graph !== this.graph || node !== this.selected) return;
     fill(panel, story ? nodeDetails(this, node, story) : graphDetails(graph));
     if (this.#explained?.graph !== graph || this.#explained.node !== node) panel.scrollTop = 0;
     this.#explained = { graph, node };

@@ -7,6 +7,7 @@ const TIE_TONES = {
   owner: "owner",
   "owner’s module": "owner",
   "copied to": "taker",
+  "reads it": "taker",
   "owned by its line": "owner"
 };
 
@@ -121,11 +122,17 @@ class Graph {
     return { nodes, tie: onLine.length ? "owner" : "owner’s module" };
   }
 
-  /** The nodes tied to this one, each with the names of its ties. */
-  ties(node) {
+  /**
+   * The nodes tied to this one, each with the names of its ties. Where the question is about
+   * memory, a saved tensor is tied only to its readers.
+   */
+  ties(node, isAboutMemory) {
     const ties = new Map();
     const tie = (nodes, kind) =>
       nodes.forEach((n) => n !== node && ties.set(n, [...(ties.get(n) ?? []), kind]));
+    const readers = this.costs.flatMap(({ shares }) => shares.get(node)?.readers ?? []);
+    tie([...new Set(readers)], "reads it");
+    if (isAboutMemory && readers.length) return ties;
     tie(this.donor[node] >= 0 ? [this.donor[node]] : [], "donor");
     const owners = this.owners(node);
     tie(owners.nodes, owners.tie);

@@ -19,6 +19,24 @@ class CostColouring extends Colouring {
     );
     super(costs.colouring, values, kind);
     this.figure = (node) => valueOf(node) > 0 && costs.unit(valueOf(node));
+    this.costOf = (node) => valueOf(node) ?? 0;
+    this.unit = costs.unit;
+    this.whole = [...shares.values()].reduce((sum, { value }) => sum + value, 0);
+  }
+
+  #sumOf(nodes) {
+    return nodes.reduce((sum, node) => sum + this.costOf(node), 0);
+  }
+
+  /** The bar is as long as the module's share of the graph's cost. */
+  bar(nodes) {
+    const element = super.bar(nodes, this.costOf);
+    element.append(html("span", { style: { flex: `${this.whole - this.#sumOf(nodes)} 1 0` } }));
+    return element;
+  }
+
+  amountOf(nodes) {
+    return this.unit(this.#sumOf(nodes));
   }
 
   colour(kind) {

@@ -1,7 +1,7 @@
 // The keyboard. The dialog in page.html lists these for the reader.
 
 function selectIfAny(node) {
-  if (node >= 0) explorer.select(node);
+  if (node >= 0) explorer.jumpTo(node);
 }
 
 function step(rows) {

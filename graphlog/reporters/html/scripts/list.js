@@ -16,11 +16,14 @@ class SideList {
     this.scroller = this.section.querySelector(".list");
     this.holder = this.section.querySelector(".rows");
     this.scroller.addEventListener("scroll", () => explorer.scrolled(this));
+    this.scroller.addEventListener("focus", () => (explorer.active = this));
     new ResizeObserver(() => explorer.drawLists()).observe(this.scroller);
     this.holder.addEventListener("click", (event) => {
       const row = event.target.closest(".row");
       if (!row) return;
-      this.moveTo(Number(row.dataset.position));
+      const position = Number(row.dataset.position);
+      if (explorer.selected !== null && this.rows[position] !== explorer.selected) history.pushState(null, "");
+      this.moveTo(position);
       this.toggle();
     });
   }
@@ -105,7 +108,7 @@ class SideList {
       Math.max(scroller.scrollTop, top + ROW_HEIGHT - scroller.clientHeight)
     );
     this.explorer.active = this;
-    if (this.rows[this.cursor].nodes) this.explorer.drawLists();
+    if (this.rows[this.cursor].nodes) this.explorer.leaveNode();
     else this.explorer.select(this.rows[this.cursor]);
   }
 
@@ -191,12 +194,8 @@ class SideList {
       { class: "row fold", role: "option", title: fold.module, ...state },
       html("span", { class: "name" }, html("bdi", {}, fold.module || "no module")),
       ["error", "warning"].map(flagged),
-      bar(
-        colouring
-          .tally(fold.nodes)
-          .map(([kind, count]) => [colouring.colour(kind), count, colouring.describe(kind)])
-      ),
-      html("span", { class: "where" }, number(fold.nodes.length))
+      colouring.bar(fold.nodes),
+      html("span", { class: "where" }, colouring.amountOf(fold.nodes))
     );
   }
 }

@@ -17,7 +17,7 @@ function showOverview(place) {
 }
 
 function showCosts(costs, place) {
-  const module = costs.modules.get(place.module ?? "");
+  const module = costs.find(place.module ?? "");
   fill(
     byId("costs"),
     costPage(
@@ -28,6 +28,7 @@ function showCosts(costs, place) {
   );
   showPage("costs", costs.name);
   if (byId("costs").dataset.module !== (module?.path ?? "")) byId("costs").scrollTop = 0;
+  byId("costs").scrollTop = rememberedScroll("costs") ?? byId("costs").scrollTop;
   byId("costs").dataset.module = module?.path ?? "";
   setAddress(place);
   showBanner(module ? "" : `This report has no ${costs.name} for the module ${place.module}.`);
@@ -56,6 +57,8 @@ async function route() {
 for (const { name } of report.costs) byId(`to-${name}`).hidden = false;
 document.title = `graphlog: ${report.conclusion}`;
 furnish(byId("verdict"), { class: report.tone, title: report.conclusion }, [report.conclusion]);
+byId("verdict").classList.toggle("incomplete", report.isIncomplete);
+byId("costs").addEventListener("scroll", ({ target }) => rememberScroll("costs", target));
 fill(
   byId("graph-picker"),
   html(
@@ -75,4 +78,7 @@ for (const select of document.querySelectorAll("select")) {
   ); // it may be cut
 }
 addEventListener("hashchange", () => route().catch(fail));
+// Errors come first, and otherwise the step.
+if (!location.hash && !history.state && report.step && report.tone !== "error")
+  setAddress({ view: "time" });
 await route().catch(fail);

@@ -31,7 +31,7 @@ function overview() {
         html(
           "p",
           {},
-          prose("With `--trace FILE` and a profiler trace, the report also shows time by module.")
+          prose("After `graphlog run --profile`, the report also shows the step and its peak.")
         ),
       !report.coverage.length &&
         html(

@@ -58,6 +58,11 @@ class View {
     return byId("search").value.trim();
   }
 
+  /** FX prints a node's name after a percent sign. */
+  get nodeName() {
+    return this.query.replace(/^%/, "");
+  }
+
   get isFiltered() {
     return Boolean(this.query || this.key || byId("show").value !== "all");
   }
@@ -83,7 +88,7 @@ class View {
       this.mapTest(graph),
       searchTest(graph, this.query)
     ];
-    const named = new Set(graph.named(this.query));
+    const named = new Set(graph.named(this.nodeName));
     const isShown =
       {
         all: (node) => isMapped(node) || named.has(node),
