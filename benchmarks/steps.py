@@ -28,15 +28,17 @@ def alone(*arguments):
 
 
 def profiled(folder, *arguments):
+    """The run, and the time of the steps that followed the profile in the same process."""
     command = [sys.executable, "-m", "graphlog", "run", "--dir", folder, "--profile", LOOP]
-    subprocess.run([*command, *arguments], capture_output=True, check=True)
-    return graphlog.read(folder)
+    done = subprocess.run([*command, *arguments], capture_output=True, check=True)
+    return graphlog.read(folder), json.loads(done.stdout.splitlines()[-1])["step"]
 
 
 def times(folder):
     print("mode: share in a module or a named row; reported step against an unprofiled one")
     for mode in chosen("eager", "inductor", "blocks", "accumulation"):
-        answer, truth = profiled(folder, "llama", mode).profile(), alone("llama", mode)["step"]
+        run, truth = profiled(folder, "llama", mode, "--steps", "16")
+        answer = run.profile()
         named = sum(answer[part] for part in ("optimizer", "guards", "data_loader"))
         unnamed = (answer["unattributed"] + answer["outside"] - named) / answer["total"]
         step = answer["total"] / answer["steps"]
@@ -47,7 +49,7 @@ def peaks(folder):
     print("model mode: the allocator's peak; our error and share with owner and kind; others")
     modes = chosen("eager", "inductor", "blocks", "checkpointed", "autocast")
     for model, mode in itertools.product(chosen("gpt2", "llama", "resnet"), modes):
-        run, truth = profiled(folder, model, mode), alone(model, mode, "--peak")
+        (run, _), truth = profiled(folder, model, mode), alone(model, mode, "--peak")
         peak = run.memory()["peak"]
         unowned = sum(row["bytes"] for row in peak["rows"] if "(" in row["name"][:1])
         unowned -= sum(row["bytes"] for row in peak["rows"] if row["name"] == "(top level)")
@@ -69,7 +71,7 @@ def fits(folder):
     print("model mode, limit: predicted and real peak; predicted and real added time")
     modes = [mode for mode in ("inductor", "blocks") if mode in sys.argv] or ["eager"]
     for model, mode in itertools.product(chosen("gpt2", "llama", "resnet", "unequal"), modes):
-        run, base = profiled(folder, model, mode), alone(model, mode, "--steps", 14)["step"]
+        (run, _), base = profiled(folder, model, mode), alone(model, mode, "--steps", 14)["step"]
         curve = run.memory(fit=1)["fit"]["trade_off"]
         for share in (0.25, 0.5, 0.85):
             limit = int(curve[0]["peak"] - share * (curve[0]["peak"] - curve[-1]["peak"]))

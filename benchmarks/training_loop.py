@@ -99,6 +99,7 @@ def peaks(args):
     if args.mode == "inductor":
         from torch._inductor import memory
 
+        torch._inductor.config.fx_graph_cache = False
         reorder = memory.estimate_peak_memory
         memory.estimate_peak_memory = lambda *each: (
             estimates.append(reorder(*each)) or estimates[-1]
@@ -146,7 +147,8 @@ def main():
         start = time.perf_counter()
         step()
         times.append(time.perf_counter() - start)
-    return print(json.dumps({"step": statistics.median(times[2:]) * 1e6}))
+    # Under `run --profile`, the profiler is done after the sixth step.
+    return print(json.dumps({"step": statistics.median(times[6:]) * 1e6}))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-"""A few training steps of a small model, labelled by pipeline stage.
-
-It does not import graphlog.
-"""
+"""A few training steps of a small model, labelled by pipeline stage. It has no graphlog in it."""
 
 import torch
 from torch import nn

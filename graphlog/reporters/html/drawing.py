@@ -62,6 +62,10 @@ class Drawing:
         self._sites = Table(("", "", 0))
         self._classes: dict[str, str] = {}
         numbers = {graph: number for number, graph in enumerate(graphs)}
+        # The copies of a node in the partitioned graphs show its finding, but do not count.
+        self._own_findings = Counter(
+            findings.get((n.graph.id, n.name), (None, -1))[1] for n in self.nodes
+        )
         rows = [self._row(node, numbers[node.graph], findings) for node in self.nodes]
         self._columns: dict[str, Sequence[Any]] = dict(
             zip(_Row._fields, zip(*rows, strict=True), strict=True)
@@ -173,6 +177,6 @@ class Drawing:
             "nodes": sum(not each & (FLAGS["dead"] | FLAGS["edge"]) for each in flags),
             "backward": sum(each & FLAGS["backward"] for each in flags),
             "findings": [
-                (group, n) for group, n in Counter(self._columns["finding"]).items() if group >= 0
+                (group, count) for group, count in self._own_findings.items() if group >= 0
             ],
         }

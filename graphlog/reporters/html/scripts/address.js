@@ -17,7 +17,11 @@ const linkedPlace = () => Object.fromEntries(new URLSearchParams(location.hash.s
 /** Rewrites the address without adding a step to the history. The theme is added to it. */
 function setAddress(place) {
   const address = new URL(link({ ...place, theme: chosenTheme }), location.href);
-  history.replaceState(history.state ?? { visit: Math.random() }, "", address.href.replace(/#$/, ""));
+  history.replaceState(
+    history.state ?? { visit: Math.random() },
+    "",
+    address.href.replace(/#$/, "")
+  );
 }
 
 const scrollPositions = new Map(); // by the entry of the history and the name of what scrolls

@@ -157,11 +157,7 @@ function costCard(about) {
   return html(
     "div",
     { class: "card cost" },
-    html(
-      "h3",
-      {},
-      html("a", { href: link({ view: about.name }) }, `${headlineOf(about)} →`)
-    ),
+    html("h3", {}, html("a", { href: link({ view: about.name }) }, `${headlineOf(about)} →`)),
     costGaps(about),
     picture
   );

@@ -22,7 +22,8 @@ class SideList {
       const row = event.target.closest(".row");
       if (!row) return;
       const position = Number(row.dataset.position);
-      if (explorer.selected !== null && this.rows[position] !== explorer.selected) history.pushState(null, "");
+      if (explorer.selected !== null && this.rows[position] !== explorer.selected)
+        history.pushState(null, "");
       this.moveTo(position);
       this.toggle();
     });

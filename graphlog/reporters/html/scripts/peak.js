@@ -74,7 +74,10 @@ class MemoryChart {
   }
 
   #columnAt(time) {
-    return Math.max(0, Math.min(Math.floor((time / this.length) * CHART_COLUMNS), CHART_COLUMNS - 1));
+    return Math.max(
+      0,
+      Math.min(Math.floor((time / this.length) * CHART_COLUMNS), CHART_COLUMNS - 1)
+    );
   }
 
   #isAlive(tensor, time) {
@@ -89,11 +92,13 @@ class MemoryChart {
     for (const tensor of this.tensors) {
       if (!shortened.has(tensor.module)) shortened.set(tensor.module, moduleAt(tensor.module, 2));
       const name = shortened.get(tensor.module);
-      if (this.#isAlive(tensor, this.peak.time)) bytes.set(name, (bytes.get(name) ?? 0) + tensor.bytes);
+      if (this.#isAlive(tensor, this.peak.time))
+        bytes.set(name, (bytes.get(name) ?? 0) + tensor.bytes);
     }
     const largest = [...bytes.keys()].sort((a, b) => bytes.get(b) - bytes.get(a));
     const names = largest.slice(0, MOST_MODULES_STACKED).sort(naturally);
-    const layerOf = ({ module }) => names.find((name) => name === shortened.get(module)) ?? "the rest";
+    const layerOf = ({ module }) =>
+      names.find((name) => name === shortened.get(module)) ?? "the rest";
     return [[...names, "the rest"], layerOf];
   }
 

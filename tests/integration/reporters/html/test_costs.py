@@ -27,12 +27,9 @@ def test_time_leads_from_a_module_to_a_kernel_and_its_node(report, demo, trace, 
     page = report(demo, "--trace", trace)
     profile = answer("profile", trace, log)
     assert profile["steps"] == 2
-    page.get_by_role(
-        "link", name=f"A step takes {duration(profile['total'] / 2)} of CPU time"
-    ).click()
-    expect(page.locator("#costs .remarks")).to_contain_text(
-        f"{duration(profile['outside'] / 2)} is outside"
-    )
+    page.get_by_role("link", name=f"A step takes {duration(profile['total'] / 2)} of wall").click()
+    optimizer = page.locator('.tree tr[data-name="optimizer"]')
+    expect(optimizer).to_contain_text(duration(profile["optimizer"] / 2))
     scales = []
     for column in ("forward", "backward"):
         for module in ("layers.0", "layers.3"):
@@ -68,7 +65,8 @@ def test_memory_needs_no_option_and_leads_to_a_tensors_node(report, demo, log):
     memory = answer("memory", log)
     expect(page.locator("#to-time")).to_be_hidden()
     page.click("#to-memory")
-    expect(page.locator("#costs h1")).to_contain_text(f"{memory['total']:,} bytes")
+    expect(page.locator("#costs h1")).to_contain_text(f"{memory['peak']['bytes']:,} bytes")
+    expect(page.locator("#costs")).to_contain_text(f"{memory['total']:,} bytes")
     for module in ("layers.1", "layers.2"):
         expect(cell(page, "saved", module)).to_have_text(
             f"{module} {size(within(memory['rows'], module, 'saved'))}"
@@ -98,9 +96,11 @@ def test_the_slowest_rank_is_shown_unless_another_is_asked_for(report, demo, tra
         (traces / f"{rank}.json").write_text(json.dumps(data))
     events = [event | {"rank": rank} for rank in range(2) for event in demo]
     page = report(events, "--trace", traces, at="#view=time")
-    expect(page.locator("#costs h1")).to_contain_text("on rank 1")
+    expect(page.locator("#costs")).to_contain_text("Kernels by module on rank 1")
+    expect(page.locator(".course")).to_have_count(2)
     page.locator(".leaves .nodes a").first.click()
     expect(page.locator(".row[aria-selected=true] .figure")).to_be_visible()
+    expect(page.locator("#details .cost").first).to_contain_text("on rank 1")
     page = report(events, "--trace", traces, "--rank", 0)
     expect(page.locator(".card.cost").first).not_to_contain_text("rank 1")
 

@@ -171,10 +171,10 @@ def test_ranks_that_agree_are_drawn_once(report, demo):
 def test_one_rank_can_be_picked(report, demo, log):
     page = report(on_ranks(demo), "--rank", 3)
     expect(page.locator(".glance .keys")).to_contain_text("stage=7")
-    expect(page.locator(".remarks")).to_contain_text("only the graphs of rank 3")
+    expect(page.locator(".run summary")).to_contain_text("rank 3")
     done = cli("report", log, "--rank", 9, "-o", log.with_name("other.html"))
     assert done.returncode == 2
-    assert "ranks 0-3" in done.stderr
+    assert "0, 1, 2, 3" in done.stderr
 
 
 def test_graphs_beyond_the_limit_are_named(report, demo):

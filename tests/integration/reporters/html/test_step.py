@@ -66,11 +66,11 @@ def test_the_chart_leads_to_what_is_alive_and_to_the_lines_to_copy(report, runs)
 
 
 def test_a_saved_tensor_leads_to_its_readers_and_back_returns_to_it(report, demo, log):
-    page = report(path := log(demo))
+    page = report(demo)
     page.locator("#to-memory").click()
     page.locator(".leaves .nodes a").first.click()
     name = page.locator("#details h2").inner_text()
-    tensors = json.loads(cli("memory", path, "--json").stdout)["tensors"]
+    tensors = json.loads(cli("memory", log, "--json").stdout)["tensors"]
     (reader, *_) = readers = next(each["readers"] for each in tensors if each["node"] == name)
     expect(page.locator("#details")).to_contain_text(f"read by {reader}")
     assert {row.get_attribute("data-node") for row in page.locator(".row.lit").all()} <= set(
@@ -86,6 +86,6 @@ def test_a_saved_tensor_leads_to_its_readers_and_back_returns_to_it(report, demo
 
 
 def test_a_link_to_a_list_of_modules_selects_them(report, demo, log):
-    page = report(log(demo))
+    page = report(demo)
     page.evaluate("location.hash = 'view=memory&module=layers'")
     expect(page.locator(".submodules tbody tr")).to_have_count(4)
