@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from math import inf
 from typing import NamedTuple, cast
 
-from graphlog.analysis.memory.peak import Allocation, Peak, totals_over_time
+from graphlog.analysis.memory.peak import INPUTS, Allocation, Peak, totals_over_time
 from graphlog.analysis.memory.sizes import tensor_type
 from graphlog.analysis.memory.tensors import Tensor
 from graphlog.analysis.profile import shares
@@ -176,6 +176,9 @@ class MeasuredStep:
                 kind = "activations" if is_kept else "temporaries"
             allocation.kind = kind
         for mark in self.marks:
+            for given in filter(None, mark.allocations if mark.role == "inputs" else []):
+                if given.kind == "other":
+                    given.row = INPUTS
             for gradient in filter(None, mark.allocations if mark.role == "gradients" else []):
                 gradient.kind, gradient.row = "gradients", None
                 gradient.owner = (gradient.owner or Owner()) | {"module": mark.whose}

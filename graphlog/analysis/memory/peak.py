@@ -12,6 +12,7 @@ from graphlog.format.events import Owner, Place
 
 KINDS = ("parameters", "gradients", "optimizer", "activations", "temporaries", "other")
 AT_PEAK = Measure(KINDS, KINDS)
+INPUTS = "(inputs)"  # the row of what the model is given
 _MAX_LISTED = 100
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
-from graphlog.analysis.memory.peak import Allocation, Peak
+from graphlog.analysis.memory.peak import INPUTS, Allocation, Peak
 from graphlog.analysis.memory.step import GraphMemory
 from graphlog.format.events import Event, LiveTensor, Owner
 from graphlog.logs.model import Compile, Graph
@@ -15,7 +15,6 @@ _LEFT_OUT = (
     "the prediction leaves out the optimizer's state, gradients that are kept from before, eager "
     "code, results that the program keeps, and the kernels' own workspaces"
 )
-_INPUTS = "(inputs)"
 
 
 class _Graphs(NamedTuple):
@@ -74,7 +73,7 @@ def _graphs_of(compile: Compile, memory: GraphMemory) -> _Graphs | None:
 
 def _allocation(tensor: LiveTensor, joint: Graph) -> Allocation:
     if tensor["kind"] == "inputs":
-        return Allocation(tensor["bytes"], row=_INPUTS)
+        return Allocation(tensor["bytes"], row=INPUTS)
     node = joint.node(tensor["node"])
     # A parameter, or the gradient of a result, belongs to the first node that reads it.
     if node and node.traced.get("op") == "placeholder":

@@ -44,14 +44,7 @@ def modules_in(rows):
 
 
 def rows_of(result):
-    rows = {row["name"]: row for row in result["rows"]}
-    parts = (
-        sum(row[phase] for row in rows.values() for phase in PHASES)
-        + result["unattributed"]
-        + result["outside"]
-    )
-    assert parts == pytest.approx(result["total"])
-    return rows
+    return {row["name"]: row for row in result["rows"]}
 
 
 def true_times(trace):
@@ -73,6 +66,12 @@ def true_times(trace):
 def assert_known_times(result, trace, recomputed=(), phases=("forward", "backward")):
     rows = rows_of(result)
     exact = true_times(trace) if result["device"] == "cpu" else None
+    if exact:
+        events = json.loads(trace.read_text())["traceEvents"]
+        ranges = [event for event in events if event.get("cat") in ("cpu_op", "user_annotation")]
+        wall = max(e["ts"] + e["dur"] for e in ranges) - min(e["ts"] for e in ranges)
+        in_rows = sum(row[phase] for row in rows.values() for phase in PHASES)
+        assert in_rows + result["unattributed"] + result["outside"] == pytest.approx(wall, rel=1e-3)
     for layer in range(LAYERS):
         row = rows[f"layers.{layer}.wait"]
         assert (row["recompute"] > 0) == (layer in recomputed)
