@@ -45,7 +45,7 @@ class CompiledModules:
 
     @classmethod
     def of(cls, run: Run) -> CompiledModules:
-        return cls(each.last("compile.started") for each in run.outlines() if each.context)
+        return cls(each.last("compile.started") for each in run.outlines())
 
     def add(self, events: Iterable[Event]) -> None:
         seen = (event for event in events if "compile_id" in event)

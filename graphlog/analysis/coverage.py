@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from graphlog.analysis import wording
 from graphlog.logs.index import ProcessLog
 from graphlog.logs.model import Hit
-from graphlog.logs.run import Outline, Run
+from graphlog.logs.run import Outlined, Run
 
 FRESH = (
     "record again with GRAPHLOG_FRESH=1 or `graphlog run --fresh`, which bypass PyTorch's caches"
@@ -42,7 +42,7 @@ class Coverage:
         self.expects_all_ranks = run.chosen_rank is None and not run.is_capture
 
     @cached_property
-    def _compiles(self) -> list[Outline]:
+    def _compiles(self) -> list[Outlined]:
         return self.run.outlines()
 
     @cached_property
@@ -78,9 +78,9 @@ class Coverage:
     def cache_hits(self) -> dict[tuple[str, str], set[int]]:
         """The ranks, by compile id and cache."""
         return _ranks_by(
-            (compile.process_log, (compile.compile_id or "?", event["cache"]))
-            for compile in self._compiles
-            for event in compile.events("cache.hit")
+            (log.process_log, (log.compile_id or "?", event["cache"]))
+            for log in self.run.logs()
+            for event in log.outline.events("cache.hit")
         )
 
     @cached_property

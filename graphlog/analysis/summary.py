@@ -7,9 +7,9 @@ from typing import Any
 
 from graphlog.format.command_line import shareable
 from graphlog.format.graph_purposes import TORCH_INTERNAL, is_pattern
-from graphlog.logs.run import Outline, Run
+from graphlog.logs.outline import Outline
+from graphlog.logs.run import Run
 
-_VERDICTS = {"meta.indexed": "indexed", "meta.copied": "copied", "meta.skipped": None}
 _ABOUT_A_COMPILE = {
     *("compile.started", "compile.finished", "cache.hit", "cache.missed"),
     *("graph.started", "graph.finished", "phase.started"),
@@ -54,20 +54,16 @@ def _of_rank(run: Run) -> dict[str, Any]:
     """What the rank itself logged, without the graphs that stand in for its cache hits."""
     sources, verdicts = Counter[str](), Counter[str]()
     compiles = []
-    for log in (log for process in run.processes for log in process.compiles):
-        context = []
-        for event in log.events():
-            name, source = event["event"], event.get("source")
-            if name in _ABOUT_A_COMPILE:
-                context.append(event)
-            elif is_pattern(event.get("purpose")):
+    for log in run.logs():
+        for lines, count in log.outline.lines():
+            if is_pattern(lines.purpose):
                 continue
-            elif name == "seq_nr.assigned":
-                sources[str(source)] += 1
-            elif name in _VERDICTS and source != "replay_node":
-                verdicts[_VERDICTS[name] or event["reason"]] += 1
-        if context:
-            compiles.append(_of_compile(Outline(log.process_log, log.compile_id, context, [], [])))
+            if lines.event == "seq_nr.assigned":
+                sources[str(lines.source)] += count
+            elif lines.verdict:
+                verdicts[lines.verdict] += count
+        if any(event["event"] in _ABOUT_A_COMPILE for event in log.outline.context):
+            compiles.append({"compile_id": log.compile_id, **_of_compile(log.outline)})
     counts = sum((process.counts for process in run.processes), Counter[str]())
     return {"compiles": compiles, "seq_nr_sources": sources, "verdicts": verdicts, "counts": counts}
 
@@ -82,7 +78,6 @@ def _of_compile(compile: Outline) -> dict[str, Any]:
         graphs[str(event.get("purpose"))] += 1
         nodes[str(event.get("purpose"))] += event.get("node_count", 0)
     return {
-        "compile_id": compile.compile_id,
         "function": started.get("function", ""),
         "file": started.get("file", ""),
         "line": started.get("line", 0),

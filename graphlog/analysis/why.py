@@ -18,7 +18,8 @@ from graphlog.analysis.profile.kernel_owners import calls_of, describe_calls
 from graphlog.format.attributions import Located, within_module
 from graphlog.format.events import Event
 from graphlog.logs import lineage
-from graphlog.logs.model import Graph, Node, Process
+from graphlog.logs.index import CompileLog
+from graphlog.logs.model import Node, Process
 from graphlog.logs.run import Run
 from graphlog.runtime.errors import ExitStatus, GraphlogError
 from graphlog.runtime.stderr import did_you_mean
@@ -33,21 +34,23 @@ _Test = Callable[[Node], bool]
 class _Match:
     """The nodes of one graph that match the question."""
 
-    graph: Graph
-    nodes: list[Node]
+    log: CompileLog
+    graph: str
+    subgraph: str
+    nodes: list[str]
     is_final: bool  # false for an intermediate graph, such as Dynamo's or a retrace
 
     @property
     def rank(self) -> int:
-        return self.graph.compile.process.rank
+        return self.log.process_log.process.rank
 
     def __str__(self) -> str:
-        graph = self.graph
+        compile_id = self.log.compile_id
         where = [
-            graph.compile_id and f"compile {graph.compile_id}",
-            graph.path and f"subgraph {graph.path}",
+            compile_id and f"compile {compile_id}",
+            self.subgraph and f"subgraph {self.subgraph}",
         ]
-        return f"{graph.id} ({', '.join(filter(None, where))})" if any(where) else graph.id
+        return f"{self.graph} ({', '.join(filter(None, where))})" if any(where) else self.graph
 
 
 @dataclass
@@ -99,14 +102,15 @@ def explain(query: str, run: Run, graph: str | None = None, limit: int = 20) -> 
     blocks = CompiledModules.of(run)
     kind, matches = _find(query, run, blocks)
     matches, remarks = _narrow(query, matches, graph)
-    if kind == "name" and len({match.graph.id for match in matches}) > 1:
+    if kind == "name" and len({match.graph for match in matches}) > 1:
         raise GraphlogError(f"{query} is ambiguous; pick one with --graph: {_listed(matches, 40)}")
     nodes: list[Node] = []
     calls: list[dict[str, Any]] = []
     for match in matches[:1] if kind == "name" else matches:
         if len(nodes) >= limit:
             break
-        found = match.nodes
+        compile = run.build(match.log)
+        found = list(filter(None, (compile.node(match.graph, name) for name in match.nodes)))
         nodes += found
         if kind == "kernel" and found:
             calls += (own := calls_of(found))
@@ -129,19 +133,17 @@ def _blocks_of(nodes: list[Node], blocks: CompiledModules) -> Iterator[str]:
 
 def _find(query: str, run: Run, blocks: CompiledModules) -> tuple[str, list[_Match]]:
     """What kind of thing the query names, and its matches."""
-    meanings = list(_meanings(query, blocks))
-    found: list[list[_Match]] = [[] for _ in meanings]
     names: set[str] = set()
-    for compile in run.compiles():
-        for graph in compile.graphs.values():
-            for (kind, test), matches in zip(meanings, found, strict=True):
+    for kind, text, test in _meanings(query, blocks):
+        matches = []
+        for log in run.logs():
+            for graph in run.build(log, containing=text).graphs.values():
                 if nodes := list(filter(test, graph.nodes.values())):
-                    matches.append(_Match(graph, nodes, kind == "kernel" or _is_final(nodes)))
-                if matches:  # the meanings after it no longer count
-                    break
-            else:
-                names.update(name for node in graph.nodes.values() for name in _names_of(node))
-    for (kind, _), matches in zip(meanings, found, strict=True):
+                    is_final = kind == "kernel" or _is_final(nodes)
+                    found = [node.name for node in nodes]
+                    matches.append(_Match(log, graph.id, graph.path, found, is_final))
+                elif kind == "module" and not matches:
+                    names.update(name for node in graph.nodes.values() for name in _names_of(node))
         if matches:
             return kind, matches
     hint = did_you_mean(query, filter(None, names))
@@ -168,19 +170,34 @@ def _is_final(nodes: list[Node]) -> bool:
     return any(event["event"] == "node.added" for node in nodes for event in node.changes)
 
 
-def _meanings(query: str, blocks: CompiledModules) -> Iterator[tuple[str, _Test]]:
-    """What the query could name, in the order in which that is tried."""
+def _meanings(query: str, blocks: CompiledModules) -> Iterator[tuple[str, str, _Test]]:
+    """What the query could name, in the order in which that is tried.
+
+    Each has a text that is in every line of the log that matters to it.
+    """
     if re.fullmatch(r"(?:seq_nr=)?-?[0-9]{1,18}", query):
         number = int(query.removeprefix("seq_nr="))
-        yield "seq_nr", lambda node: any(e.get("seq_nr") == number for e in _events_of(node))
+        yield (
+            "seq_nr",
+            str(number),
+            lambda node: any(e.get("seq_nr") == number for e in _events_of(node)),
+        )
     elif match := re.fullmatch(r"(.+):([0-9]{1,9})", query):
-        yield "line", _on_line("/" + match[1].removeprefix("./").lstrip("/"), int(match[2]))
+        yield (
+            "line",
+            str(int(match[2])),
+            _on_line("/" + match[1].removeprefix("./").lstrip("/"), int(match[2])),
+        )
         return
     else:
-        yield "name", lambda node: node.name == query or node.graph.node(query) is node
-        yield "kernel", _in_kernel(query)
-    yield "module", _in_module(query, blocks, shared=False)
-    yield "module", _in_module(query, blocks, shared=True)
+        yield (
+            "name",
+            f'"{query}"' if query.isascii() else "",
+            lambda node: node.name == query or node.graph.node(query) is node,
+        )
+        yield "kernel", '"node.lowered"', _in_kernel(query)
+    yield "module", "", _in_module(query, blocks, shared=False)
+    yield "module", "", _in_module(query, blocks, shared=True)
 
 
 def _in_module(query: str, blocks: CompiledModules, shared: bool) -> _Test:
@@ -224,7 +241,7 @@ def _in_kernel(query: str) -> _Test:
 
 def _narrow(query: str, matches: list[_Match], graph: str | None) -> tuple[list[_Match], list[str]]:
     """Keeps one rank, and prefers final graphs. The remarks say what that leaves out."""
-    chosen = [m for m in matches if graph in (None, m.graph.id, m.graph.compile_id, m.graph.path)]
+    chosen = [m for m in matches if graph in (None, m.graph, m.log.compile_id, m.subgraph)]
     if not chosen:
         raise GraphlogError(f"{query} is not there. It is in {_listed(matches)}")
     remarks = []

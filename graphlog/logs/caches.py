@@ -73,7 +73,8 @@ class Caches:
         if event["event"] == "cache.hit":
             compile.hits.append(hit := Hit(event))
             if not _is_outside_inductor(event, compile):
-                for borrowed in self._borrow(hit, compile, log):
+                hit.events = self._borrow(hit, compile, log)
+                for borrowed in hit.events:
                     self._add(compile, borrowed, log)
 
     def _borrow(self, hit: Hit, compile: Compile, log: CompileLog) -> list[Event]:
@@ -130,7 +131,7 @@ class Caches:
                 if process.started and not process.is_filtered
                 if not process.faults and not process.missing_lines
                 for log in process.compiles
-                for miss in log.misses
+                for miss in log.outline.events("cache.missed")
                 if _can_have_stored(miss, hit)
             ]
             # Ranks on different hosts have different caches.

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import zstandard
 
@@ -18,6 +19,7 @@ from graphlog.format.events import KINDS, Event
 from graphlog.logs.files import is_named_like_a_log
 from graphlog.logs.model import Process
 from graphlog.logs.opener import Unreadable, blocks_of_lines
+from graphlog.logs.outline import Outline
 from graphlog.logs.reader import Reader, decode
 
 # No judgement rests on the other artifacts, or on a user's own events.
@@ -32,12 +34,16 @@ class CompileLog:
 
     process_log: ProcessLog = field(repr=False)
     compile_id: str | None
-    misses: list[Event] = field(default_factory=list)  # in PyTorch's caches
+    outline: Outline = field(default_factory=Outline)
     packed: list[bytes] = field(default_factory=list)
 
-    def events(self) -> Iterator[Event]:
-        for packed in self.packed:
-            yield from decode(zstandard.decompress(packed))
+    def events(self, containing: bytes = b"") -> Iterator[Event]:
+        """With `containing`, it may leave out the lines that lack that text."""
+        for lines in map(zstandard.decompress, self.packed):
+            if not containing:
+                yield from decode(lines)
+            elif containing in lines:
+                yield from decode(b"\n".join(e for e in lines.split(b"\n") if containing in e))
 
 
 @dataclass(eq=False)
@@ -63,18 +69,16 @@ class ProcessLog:
             self.compiles.append(self._latest[compile_id])
         compile = self._latest[compile_id]
         compile.packed.append(packed)
+        compile.outline.add(events)
         self.counts.update(map(_name, events))
         self.graph_ids.update([event.get("graph") for event in events])
-        for event in events:
-            match event["event"]:
-                case "run.started":
-                    self.started = event
-                case "run.finished":
-                    self.finished = event
-                case "probe.failed" | "log.capped":
-                    self.faults.append(event)
-                case "cache.missed":
-                    compile.misses.append(event)
+        for event in [event for event in events if event["artifact"] == "run"]:
+            if event["event"] == "run.started":
+                self.started = event
+            elif event["event"] == "run.finished":
+                self.finished = event
+            elif event["event"] in ("probe.failed", "log.capped"):
+                self.faults.append(event)
 
     def setting(self, name: str) -> list[object]:
         """A setting that is a list. It is empty if the log does not say."""
@@ -96,10 +100,16 @@ class ProcessLog:
         return sum(max(0, written[name] - self.counts[name]) for name in _NEEDED & written.keys())
 
 
+class Packed(NamedTuple):
+    process_log: ProcessLog
+    lines: bytes  # a Zstandard frame
+    has_users_events: bool
+
+
 class Index:
     def __init__(self) -> None:
         self.processes: list[ProcessLog] = []
-        self.packed: list[tuple[ProcessLog, bytes]] = []  # all valid lines, in the files' order
+        self.packed: list[Packed] = []  # all valid lines, in the files' order
         self.problems: list[str] = []  # what could not be read
         self.empty_files: list[Path] = []  # those that gave no event
         self._latest: dict[Process, ProcessLog] = {}  # a process id can be used again
@@ -137,9 +147,9 @@ class Index:
         if log is None or (first["event"] == "run.started" and log.started):
             log = self._latest[process] = ProcessLog(process, first["ts"])
             self.processes.append(log)
-        packed = self._pack(lines)
+        packed = bytes(memoryview(self._pack(lines)))  # the original has room for all the lines
         log.add(events, packed)
-        self.packed.append((log, packed))
+        self.packed.append(Packed(log, packed, not KINDS.keys() >= set(map(_name, events))))
 
 
 def _keys(events: list[Event]) -> Iterator[object]:

@@ -36,6 +36,7 @@ class Hit:
     event: Event
     run: str | None = None  # the run that compiled that code, if one of the logs shows it
     has_passes: bool = False  # whether that run recorded the `passes` artifact
+    events: list[Event] = field(default_factory=list)  # those that stand in for it
     # How today's code differs from what was compiled. In both cases no graph is taken over.
     other_labels: OtherLabels | None = None
     was_rearranged: bool = False  # its lines or modules cannot be matched with today's

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,13 +18,13 @@ from graphlog.logs.caches import Caches
 from graphlog.logs.files import empty_latest_run, find_files
 from graphlog.logs.index import CompileLog, Index, ProcessLog
 from graphlog.logs.model import Compile, Hit
+from graphlog.logs.outline import Outline, TracedGraph
 from graphlog.logs.reader import Reader, decode_plain
-from graphlog.logs.traced_graphs import TracedGraph, traced_graphs
 from graphlog.runtime.errors import ExitStatus, GraphlogError
 
 # The compiles of a larger log are built again for each question, so that the memory needed depends
 # on the largest compile and not on the log.
-_MAX_KEPT_EVENTS = 400_000
+_MAX_KEPT_EVENTS = 250_000
 
 
 class Progress:
@@ -36,21 +37,20 @@ class Progress:
         """Other work is under way. An empty `step` means that it is over."""
 
 
-class Outline(NamedTuple):
-    """A compile without its nodes."""
+class Outlined(NamedTuple):
+    """A compile without its nodes, but with what stands in for its cache hits."""
 
     process_log: ProcessLog
     compile_id: str | None
-    context: list[Event]
+    outline: Outline
     hits: list[Hit]
     graphs: list[TracedGraph]
 
     def events(self, name: str) -> list[Event]:
-        return [event for event in self.context if event["event"] == name]
+        return self.outline.events(name)
 
     def last(self, name: str) -> Event:
-        """Empty if it has no such event."""
-        return next(reversed(self.events(name)), Event())
+        return self.outline.last(name)
 
 
 class Files(NamedTuple):
@@ -83,9 +83,9 @@ class Run:
         self.is_capture = False  # a capture is of one process, which may still be recording
         self._index = index
         self._caches = Caches(index, self.files)
-        self._outlines: dict[CompileLog, Outline] = {}
-        self._kept: dict[CompileLog, Compile] = {}
+        self._outlines: dict[CompileLog, Outlined] = {}
         self._is_small = sum(log.counts.total() for log in self.processes) <= _MAX_KEPT_EVENTS
+        self._kept: dict[CompileLog, Compile] = {}
 
     @classmethod
     def read(cls, files: Files, progress: Progress | None = None) -> Run:
@@ -129,36 +129,47 @@ class Run:
         run.processes = [log for log in self.processes if log.process.rank == rank]
         return run
 
+    def logs(self) -> list[CompileLog]:
+        return [log for process in self.processes for log in process.compiles]
+
     def compiles(self) -> Iterator[Compile]:
-        """A compile that had a cache hit has the graphs of the one that filled the cache."""
-        for process in self.processes:
-            for log in process.compiles:
-                yield self._kept.get(log) or self._build(log)
+        return map(self.build, self.logs())
 
-    def outlines(self) -> list[Outline]:
-        logs = [log for process in self.processes for log in process.compiles]
-        for log in logs:
-            if log not in self._outlines:
-                self._build(log)
-        return [self._outlines[log] for log in logs]
+    def build(self, log: CompileLog, containing: str = "") -> Compile:
+        """A compile that had a cache hit has the graphs of the one that filled the cache.
 
-    def _build(self, log: CompileLog) -> Compile:
-        compile = self._caches.build(log)
-        if log not in self._outlines:
-            graphs = list(traced_graphs(compile))
-            self._outlines[log] = Outline(
-                log.process_log, log.compile_id, compile.context, compile.hits, graphs
-            )
+        With `containing`, it may lack the lines without that text, which is much quicker.
+        """
+        if containing and not self._is_small and not log.outline.events("cache.hit"):
+            part = Compile(log.process_log.process, log.compile_id)
+            for event in log.events(containing.encode()):
+                part.add(event)
+            return part
+        compile = self._kept.get(log) or self._caches.build(log)
         if self._is_small:
             self._kept[log] = compile
         return compile
 
-    def events(self) -> Iterator[Event]:
+    def outlines(self) -> list[Outlined]:
+        for log in self.logs():
+            if log not in self._outlines:
+                hits = self.build(log).hits if log.outline.events("cache.hit") else []
+                outline = log.outline.with_events([event for hit in hits for event in hit.events])
+                hits = [replace(hit, events=[]) for hit in hits]
+                graphs = list(outline.graphs())
+                self._outlines[log] = Outlined(
+                    log.process_log, log.compile_id, outline, hits, graphs
+                )
+        return [self._outlines[log] for log in self.logs()]
+
+    def events(self, near_users_events: bool = False) -> Iterator[Event]:
         """The lines that the run itself logged, in their order, with users' own fields too."""
-        for packed in self.packed_lines():
+        for packed in self.packed_lines(near_users_events):
             yield from decode_plain(zstandard.decompress(packed))
 
-    def packed_lines(self) -> Iterator[bytes]:
+    def packed_lines(self, near_users_events: bool = False) -> Iterator[bytes]:
         """The same lines as Zstandard frames."""
         chosen = set(self.processes)
-        return (packed for process, packed in self._index.packed if process in chosen)
+        for each in self._index.packed:
+            if each.process_log in chosen and (each.has_users_events or not near_users_events):
+                yield each.lines

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 from graphlog.analysis import wording
 from graphlog.analysis.memory.listings import FREE, Listing, listings_of
@@ -16,31 +18,47 @@ _MAX_INDIRECT = 4
 _MAX_VIEWS = 32
 
 
+class _Kept(NamedTuple):
+    listing: Listing
+    saved: dict[Node | None, GraphTensor]
+    recomputed: dict[Node | None, GraphTensor]
+    saved_from: dict[str, list[GraphTensor]]  # by the name of a node whose memory they hold
+
+
+@lru_cache(maxsize=1)  # the report asks about every node of a compile in turn
+def _kept_in(compile: Compile) -> dict[str, _Kept]:
+    """By graph, as each was last listed."""
+    found = {}
+    for listing in listings_of(compile):
+        saved, recomputed = (
+            {node_of(tensor, listing, compile): tensor for tensor in reversed(tensors)}
+            for tensors in (listing.saved, listing.recomputed)
+        )
+        found[listing.graph] = kept = _Kept(listing, saved, recomputed, {})
+        for tensor in listing.saved:
+            for name in dict.fromkeys(_sources_of(tensor, listing, compile)):
+                kept.saved_from.setdefault(name, []).append(tensor)
+    return found
+
+
 def memory_lines(node: Node) -> Iterator[tuple[str, str]]:
     """A topic and a text for each line.
 
     A copy of a node, as in the partitioner's graphs, has its original's lines.
     """
-    compile = node.graph.compile
-    # The last one of each graph.
-    listings = {listing.graph: listing for listing in listings_of(compile)}
-    original = next((each for each in _originals(node) if each.graph.id in listings), None)
+    kept = _kept_in(node.graph.compile)
+    original = next((each for each in _originals(node) if each.graph.id in kept), None)
     if original is None:
         return
-    listing = listings[original.graph.id]
-    saved, recomputed = (
-        next((tensor for tensor in tensors if node_of(tensor, listing, compile) is original), None)
-        for tensors in (listing.saved, listing.recomputed)
-    )
+    listing, all_saved, all_recomputed, saved_from = kept[original.graph.id]
+    saved, recomputed = all_saved.get(original), all_recomputed.get(original)
     if saved:
         yield "saved", f"for the backward: {_describe(saved, listing)}"
     if recomputed:
         yield "recomputed", f"in the backward: {_describe(recomputed, listing)}"
     if saved or recomputed or original.is_backward or original.traced.get("op") == "output":
         return
-    indirect = [
-        tensor for tensor in listing.saved if original.name in _sources_of(tensor, listing, compile)
-    ]
+    indirect = saved_from.get(original.name, [])
     for tensor in indirect[:_MAX_INDIRECT]:
         yield "saved", f"as {tensor['node']}: {_describe(tensor, listing)}"
     if not indirect and listing.is_complete:

@@ -30,6 +30,9 @@ Connection = duckdb.DuckDBPyConnection
 
 _BATCH = 2048
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_WHOLE_ROWS = re.compile(
+    r"\*|\b(describe|summarize|show|columns)\b|^\s*(from|table)\b|\(\s*events\s*\)"
+)
 # Making the view `nodes` takes as long as `check`, so it waits for a query that needs it.
 _without_nodes: weakref.WeakKeyDictionary[Connection, tuple[Run, Path]] = (
     weakref.WeakKeyDictionary()
@@ -41,10 +44,16 @@ def literal(text: object) -> str:
 
 
 @contextmanager
-def database(run: Run, writable: Path | None = None) -> Iterator[Connection]:
+def database(
+    run: Run, writable: Path | None = None, whole_rows: bool = True
+) -> Iterator[Connection]:
     """A database for the length of a block."""
     folder = tempfile.TemporaryDirectory(prefix="graphlog-")
-    with folder, _plain_errors(), _connect(run, Path(folder.name), writable) as connection:
+    with (
+        folder,
+        _plain_errors(),
+        _connect(run, Path(folder.name), writable, whole_rows) as connection,
+    ):
         yield connection
 
 
@@ -54,7 +63,7 @@ def lasting_database(run: Run) -> Connection:
     """
     folder = tempfile.TemporaryDirectory(prefix="graphlog-")
     with ExitStack() as on_error, _plain_errors():
-        connection = _connect(run, Path(on_error.enter_context(folder)), None)
+        connection = _connect(run, Path(on_error.enter_context(folder)), None, True)
         weakref.finalize(connection, on_error.pop_all().close)
     # Before 1.5, a relation does not keep its connection alive.
     if re.match(r"1\.[0-4]\.", duckdb.__version__):
@@ -103,8 +112,8 @@ def _open(**config: str | bool) -> Connection:
     return duckdb.connect(config={**_OFFLINE, **config})
 
 
-def _connect(run: Run, folder: Path, writable: Path | None) -> Connection:
-    columns = _write_events(run, events := folder / "events.jsonl.zst")
+def _connect(run: Run, folder: Path, writable: Path | None, whole_rows: bool) -> Connection:
+    columns = _write_events(run, events := folder / "events.jsonl.zst", whole_rows)
     connection = _open(temp_directory=str(folder / "spill"))
     folders = ", ".join(literal(each) for each in (folder, writable) if each)
     connection.execute(f"""
@@ -132,12 +141,13 @@ def _plain_errors() -> Iterator[None]:
         raise GraphlogError(" ".join(re.split(r"\n+LINE \d+:", str(error))[0].split())) from None
 
 
-def _write_events(run: Run, path: Path) -> Columns:
+def _write_events(run: Run, path: Path, whole_rows: bool) -> Columns:
     """DuckDB's own reader is stricter than ours and does not count what it skips, so it gets a copy
     of the valid lines.
     """
     columns = Columns()
-    columns.learn(run.events())
+    # A built-in event has a field that we do not know only if a later release wrote it.
+    columns.learn(run.events(near_users_events=not whole_rows))
     with open(path, "wb") as file:
         if columns.overflow:
             lines = (msgspec.json.encode(columns.with_extra(e)) + b"\n" for e in run.events())
@@ -160,7 +170,8 @@ class Result:
 def query(run: Run, sql: str, *, as_json: bool = False) -> Iterator[Result]:
     """Runs one SELECT. Lists and objects come as JSON text; with `as_json`, every value does."""
     sql = re.sub(r";[;\s]*(--[^\n']*\s*)?$", "", sql)  # it becomes a subquery
-    with database(run) as connection:
+    whole_rows = _WHOLE_ROWS.search(re.sub(r"count\s*\(\s*\*\s*\)", "", sql.lower()))
+    with database(run, whole_rows=bool(whole_rows)) as connection:
         run.progress.show("running the query")
         answer = _bind(connection, sql)
         kinds = [str(kind) for kind in answer.types]

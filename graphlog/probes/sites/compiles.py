@@ -84,11 +84,11 @@ def _compile_starts(code: Any, *args: Any, compile_id: object, **kwargs: Any) ->
     return opened
 
 
-def module_called_by_name(tracer: Any, node: Any) -> Place:
+def module_called_by_name(tracer: Any) -> Place:
     if not _under_way.compiles or not (translator := tracer.output_graph.current_tx):
         return {}
     names = _under_way.compiles[-1].module_names
-    return names.called_by_name(translator, node.meta.get("nn_module_stack"))
+    return names.called_by_name(translator, translator.nn_module_stack)
 
 
 def _module_is_called(key: str, source: Any, translator: Any, module: object) -> None:

@@ -47,7 +47,7 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
     inherited = [
         field for field in node.meta if field in torch_api.INHERITED_FIELDS and field in context
     ]
-    if node.op in COMPUTING and (place := _seen_in(graph, call[0], node)):
+    if node.op in COMPUTING and (place := _seen_in(graph, call[0])):
         graph.seen_in[node.name] = place
     if graph.unfinished_nodes is None:
         _report(graph, node, inherited)
@@ -55,12 +55,12 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
         graph.unfinished_nodes.append((node, inherited))
 
 
-def _seen_in(graph: GraphState, tracer: Any, node: Any) -> Place:
+def _seen_in(graph: GraphState, tracer: Any) -> Place:
     """What the tracer is about to leave out: Dynamo, a module whose `forward` is called by name,
     and export, any frame that is not called `forward`.
     """
     if graph.purpose.startswith("dynamo"):
-        return compiles.module_called_by_name(tracer, node)
+        return compiles.module_called_by_name(tracer)
     if graph.purpose != "export" or not graph.trace or graph.trace.interpreted:
         return {}
     frames = [each for each in callers() if not each.f_code.co_filename.startswith(NOT_USERS_FILES)]
