@@ -2,6 +2,7 @@
 PYTHON ?= python3
 TORCH ?= 2.13.0
 VENV ?= .venv
+MARKS ?= not release
 BIN := $(VENV)/bin
 # The oldest torch on the oldest Python, the one we develop on, and the newest on the newest.
 MATRIX ?= 2.10.0:python3.10 2.13.0:python3.11 2.16.0:python3.14
@@ -13,7 +14,7 @@ demo: $(VENV)/.runs
 	@echo && $(BIN)/graphlog memory --depth 2 --limit 4
 
 test: $(VENV)/.tests
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadfile -m "$(MARKS)" $(ARGS)
 
 test-fast: $(VENV)/.tests
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 tests/unit $(ARGS)
@@ -46,7 +47,7 @@ bench-all: bench
 # Before a release. The tests that need Open MPI or otel-tui find them on PATH.
 test-release: test-lowest .venv-mlflow/bin/mlflow
 	command -v mpirun && command -v otel-tui
-	MLFLOW_BIN=$(CURDIR)/.venv-mlflow/bin/mlflow $(MAKE) test-versions
+	MLFLOW_BIN=$(CURDIR)/.venv-mlflow/bin/mlflow $(MAKE) test-versions MARKS=
 
 # MLflow is the real OTLP backend of the tests. Its dependencies stay out of ours.
 .venv-mlflow/bin/mlflow:

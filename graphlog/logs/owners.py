@@ -93,6 +93,8 @@ def _owner_as_traced(node: Node) -> Owner | None:
         return None  # backward code that has only PyTorch's own attribution
     else:
         place = place_in(node.created or traced)
+    if not place and traced.get("role") == "backward" and (made := _forward_by_a_pass(node)):
+        return common_owner(source for forward in made for source in forward.sources)
     if place is None:
         return None
     owner = cast(Owner, place | _seen_in(node, place))
@@ -113,15 +115,29 @@ def _owner_as_traced(node: Node) -> Owner | None:
     return owner
 
 
+def _forward_nodes(node: Node) -> list[Node]:
+    """Those that have the number of the autograd node in which a backward node was traced."""
+    number = node.traced.get("grad_fn_seq_nr", -1)
+    return node.graph.compile.possible_donors(node.graph.root or "", number)
+
+
+def _forward_by_a_pass(node: Node) -> list[Node]:
+    """A node that a pass made without metadata has an owner only through what it replaced, which
+    was not known when its gradient was traced.
+    """
+    forward = [each for each in _forward_nodes(node) if each.traced.get("op") in COMPUTING]
+    return forward if all(each.sources not in ([], [each]) for each in forward) else []
+
+
 def _seen_in(node: Node, owner: Place) -> Place:
     """What graphlog saw of the forward op's place, beyond PyTorch's record."""
     compile, forward = node.graph.compile, [node]
     if not compile.has_seen_places:
         return {}
     if "role" in node.traced:
-        number = node.traced.get("grad_fn_seq_nr", -1)
-        donors = compile.possible_donors(node.graph.root or "", number)
-        forward = [each for each in donors if each.traced.get("line") == owner.get("line")][:1]
+        forward = [
+            each for each in _forward_nodes(node) if each.traced.get("line") == owner.get("line")
+        ][:1]
     events = (
         each.created or {} for first in forward for each in (first, *lineage.ancestors(first))
     )

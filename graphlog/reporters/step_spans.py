@@ -33,7 +33,6 @@ def step_spans(run: Run) -> Iterator[tuple[Process, Callable[[AddSpan], None]]]:
 
 def _add_steps(join: Join, peak: int | None, add: AddSpan) -> None:
     costs, steps = list(costs_of(join)), join.steps.kept
-    numbers = join.trace.metadata.get("steps", [])
     for index, step in enumerate(steps):
         modules: dict[tuple[str, ...], Sums] = {(): Sums()}
         for cost in costs:
@@ -46,7 +45,7 @@ def _add_steps(join: Join, peak: int | None, add: AddSpan) -> None:
         about: dict[str, Any] = {"step.contents": step.contents, "device": join.trace.device}
         if peak is not None:
             about["peak_bytes"] = peak
-        number = numbers[index] if len(numbers) == len(steps) else index + 1
+        number = step.name.removeprefix(trace_marks.STEP) or index + 1
         span = add(None, f"{join.steps.unit} {number}", (start, end), _figures(modules[()]) | about)
         # By path, its span and where its next child begins. A parent comes before its children.
         placed: dict[tuple[str, ...], tuple[str, int]] = {(): (span, start)}

@@ -78,6 +78,7 @@ def test_filters_by_name_and_module(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_beside_other_tools(tmp_path):
     """TORCH_LOGS, TORCH_TRACE, coverage.py, the profiler, DataLoader workers and Inductor's compile
     workers at once.

@@ -30,6 +30,7 @@ class _Part(NamedTuple):
 class Step:
     start: float
     end: float
+    name: str = ""  # of its range, where `run --profile` has numbered it
     calls: int = 0
     backwards: int = 0
     updates: Counter[str] = field(default_factory=Counter)  # by the optimizer's class
@@ -81,7 +82,7 @@ class Steps:
             # The numbers begin again where the program turned out to have longer steps.
             last = {mark.name: mark for mark in marks}
             named = (last.get(f"{trace_marks.STEP}{number}") for number in numbers)
-            if steps := [Step(mark.ts, mark.end) for mark in named if mark]:
+            if steps := [Step(mark.ts, mark.end, mark.name) for mark in named if mark]:
                 return "step" if trace.metadata.get("is_training") else "call", steps
         # A profiler that ends just after its step() leaves an empty one.
         marks = [m for m in marks if any(not c.is_launch or c.children for c in m.children)]

@@ -85,7 +85,8 @@ def _compile_starts(code: Any, *args: Any, compile_id: object, **kwargs: Any) ->
 
 
 def module_called_by_name(tracer: Any) -> Place:
-    if not _under_way.compiles or not (translator := tracer.output_graph.current_tx):
+    output = getattr(tracer, "output_graph", None)  # a pass may add nodes with a plain tracer
+    if not _under_way.compiles or not output or not (translator := output.current_tx):
         return {}
     names = _under_way.compiles[-1].module_names
     return names.called_by_name(translator, translator.nn_module_stack)

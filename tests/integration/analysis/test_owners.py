@@ -70,7 +70,7 @@ def test_a_module_with_two_paths_has_both():
             return self.second(self.first(x) * 2)
 
     for owner in owners(trained(Net()), "tanh_1", "tanh_backward"):
-        assert owner["modules"] == ["first.0", "second.0"]
+        assert sorted(owner["modules"]) == ["first.0", "second.0"]
 
 
 def test_a_forward_that_is_called_by_name_belongs_to_its_module():

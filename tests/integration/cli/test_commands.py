@@ -69,6 +69,7 @@ PROFILED = """
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_run_profiles_settled_steps_on_every_rank(tmp_path, free_port):
     (tmp_path / "train.py").write_text(textwrap.dedent(PROFILED))
     launch = [
@@ -84,8 +85,8 @@ def test_run_profiles_settled_steps_on_every_rank(tmp_path, free_port):
     }
     done = python(tmp_path, "-m", "graphlog", "run", "--profile", *launch, "train.py", **env)
     assert done.returncode == 0, done.stderr
-    assert "CPU time per step, the mean of 3 steps on ranks 0-1" in done.stderr
-    assert "The slowest is rank 1" in done.stderr
+    assert "of wall time on ranks 0-1 (the mean of 3," in done.stderr
+    assert "The others wait for rank 1" in done.stderr
     assert warnings_in(done.stderr) == []
 
     run = tmp_path / "graphlog-runs/latest"
@@ -118,5 +119,5 @@ def test_after_a_recompile_the_next_profiler_waits_for_the_ranges_of_the_last(tm
     done = python(
         tmp_path, "-m", "graphlog", "run", "--profile", "train.py", PYTHONPATH=ROOT / "tests"
     )
-    assert (done.returncode, done.stdout) == (0, "01 1000 11100 ")
-    assert "the mean of 3 steps" in done.stderr
+    assert (done.returncode, done.stdout) == (0, "11 0000 11110 ")
+    assert "the mean of 3," in done.stderr

@@ -101,6 +101,7 @@ def test_a_log_without_the_calls_says_what_to_record(first):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_a_cache_hit_is_joined_to_the_run_that_compiled_it_with_its_cpp_kernels(tmp_path):
     env = {
         "TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache",

@@ -7,6 +7,7 @@ import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 from torch.fx.traceback import preserve_node_meta
 
@@ -99,6 +100,7 @@ def test_no_line_follows_the_last_when_recording_ends_under_a_tracing_thread(tmp
         assert last["counts"] == collections.Counter(e["event"] for e in events)
 
 
+@pytest.mark.release
 def test_a_filter_by_name_counts_what_it_leaves_out(tmp_path):
     source = """
         import torch

@@ -87,6 +87,7 @@ SWEEP = """
 @pytest.mark.parametrize(
     ("error", "export"), [("TimeoutError", "json"), ("SystemExit", "json,console")]
 )
+@pytest.mark.release
 def test_no_place_swallows_it_and_the_next_trace_is_recorded_as_usual(tmp_path, error, export):
     done = script(tmp_path, SWEEP, error, GRAPHLOG="annotation,mine", GRAPHLOG_EXPORT=export)
     assert done.returncode == 0, done.stderr[-3000:]

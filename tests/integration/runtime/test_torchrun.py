@@ -71,6 +71,7 @@ dist.destroy_process_group()
     assert check.stdout.count("h[1:3] = self.w") == 1
 
 
+@pytest.mark.release
 def test_fsdp2_and_dtensor_are_checked_and_the_odd_rank_shows(tmp_path):
     steps = """
 from torch.distributed.device_mesh import init_device_mesh

@@ -18,7 +18,7 @@ const linkedPlace = () => Object.fromEntries(new URLSearchParams(location.hash.s
 function setAddress(place) {
   const address = new URL(link({ ...place, theme: chosenTheme }), location.href);
   history.replaceState(
-    history.state ?? { visit: Math.random() },
+    history.state ?? { visited: true, visit: Math.random() },
     "",
     address.href.replace(/#$/, "")
   );

@@ -117,7 +117,7 @@ def test_each_tensor_names_the_backward_nodes_that_read_it(runs):
 
 def test_the_text_folds_layers_unless_one_stands_out(runs):
     plain, wide = (cli("memory", runs[name]).stdout for name in ("plain", "wide"))
-    assert plain.startswith("Saved for backward: 8.00 KiB (8,192 bytes) in 4 tensors")
+    assert "\nSaved for backward: 8.00 KiB (8,192 bytes) in 4 tensors" in plain
     assert "layers.* (4 alike: 0-3)" in plain and "return self.act(x)" in plain
     assert "Parameters and buffers, which are saved at no cost: 1.00 KiB in 4 tensors" in plain
     assert (

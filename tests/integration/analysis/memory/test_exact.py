@@ -71,6 +71,7 @@ def test_the_cases_do_what_they_are_named_for(cpu):
 
 
 @pytest.mark.parametrize("cache", ["fx_graph", "aot_autograd"])
+@pytest.mark.release
 def test_a_cache_hit_is_exact_with_the_earlier_run_and_exits_3_without(cpu, cache, tmp_path):
     folder, real = cpu
     run, saved = real["cached"][cache]

@@ -65,7 +65,11 @@ def test_a_run_larger_than_one_request_arrives_with_its_headers(tmp_path, receiv
         in script(tmp_path, large, OTEL_EXPORTER_OTLP_HEADERS="X-Team=a%20b", **ENV).stderr
     )
     assert sum(map(len, receiver.bodies)) > 4 * 2**20
-    assert of_spans(spans_in(receiver.bodies)) == of_lines(read_log(tmp_path))
+    # Events that go on in a further trace have other ids.
+    sent, logged = of_spans(spans_in(receiver.bodies)), of_lines(read_log(tmp_path))
+    assert sorted(each[2:] for each in sent.elements()) == sorted(
+        each[2:] for each in logged.elements()
+    )
     assert receiver.metadata["x-team"] == "a b"
 
 

@@ -115,6 +115,7 @@ for _ in range(2):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_a_burst_of_200000_events_arrives_whole(tmp_path, collector):
     burst = "for i in range(200_000): log.info('tick', i=i, pad='x' * 200)"
     result = script(tmp_path, LOGGER + burst, GRAPHLOG="mine", **collector.env)
@@ -137,7 +138,8 @@ log.info("huge", small=1, **{f"field{i}": ["z" * 1000] * 100 for i in range(60)}
     script(tmp_path, LOGGER + huge, GRAPHLOG="mine", **collector.env)
     assert max(map(len, collector.bodies)) < 4 * 2**20
     spans = collector.take()
-    assert_is_a_sound_trace(spans)
+    for trace_id in {span.trace_id for span in spans}:
+        assert_is_a_sound_trace([span for span in spans if span.trace_id == trace_id])
     events = [event for span in spans for event in span.events]
     assert sorted(fields["i"] for name, _, fields in events if name == "large") == list(range(40))
     (fields,) = (fields for name, _, fields in events if name == "huge")

@@ -55,6 +55,7 @@ def test_a_right_program_has_no_error_and_is_not_changed(block):
 
 @settings(max_examples=15)
 @given(st.lists(st.sampled_from(regions.RIGHT + regions.WRONG), min_size=2, max_size=5))
+@pytest.mark.release
 def test_random_compositions(blocks):
     assert_found_and_repaired(blocks)
 
@@ -339,6 +340,7 @@ def test_a_forward_that_ran_before_the_trace_has_an_unknown_owner():
 
 @pytest.mark.parametrize("checkpointing", [False, True])
 @pytest.mark.parametrize("name", ["llama", "gpt2", "t5", "bert", "resnet"])
+@pytest.mark.release
 def test_correct_models_have_no_error_and_need_no_repair(name, checkpointing):
     with graphlog.capture() as run, graphlog.repairing():
         models.train_step(name, checkpointing)

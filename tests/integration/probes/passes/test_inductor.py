@@ -151,7 +151,7 @@ def test_the_pass_that_lost_a_label_is_named(compiled, name, job, replaced):
         "warning",
         {"job": job},
     )
-    assert re.search(rf"(takes the place of|stands for) {replaced}", found["message"])
+    assert re.search(rf"(takes the place of|was traced from) {replaced}", found["message"])
     assert found["text"] in MODEL
 
 
@@ -202,6 +202,7 @@ def cached(tmp_path_factory, inductor):
     return folder
 
 
+@pytest.mark.release
 def test_a_cache_hit_is_not_a_clean_compile_and_fresh_sees_past_it(cached, inductor):
     def kept():
         caches = [inductor["TORCHINDUCTOR_CACHE_DIR"] / name for name in ("aotautograd", "fxgraph")]
@@ -263,7 +264,8 @@ def test_a_hit_beside_a_traced_compile_is_named(tmp_path, inductor):
     )
     assert len(named(read_log(tmp_path), "cache.hit", cache="aot_autograd")) == hits >= 1
     done = cli("check", tmp_path / "graphlog-runs", "--json")
-    assert done.returncode == 0
+    rules = {found["rule"] for found in json.loads(done.stdout)["findings"]}
+    assert ("stale-cache" in rules) == (hits == 2) == (done.returncode == 1)
     assert {"compile_id": "0/0", "cache": "aot_autograd", "ranks": [0]} in json.loads(done.stdout)[
         "cache_hits"
     ]

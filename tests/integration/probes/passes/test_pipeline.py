@@ -180,7 +180,7 @@ def test_the_write_back_stands_for_the_mutation(training, part):
     for each in found:
         assert (each["pass"], each["severity"]) == ("input_write_back", "warning")
         assert each["owner"]["custom"] == {"job": "count"}
-        assert "stands for mul_" in each["message"]
+        assert "was traced from mul_" in each["message"]
         assert ".mul_(2)" in each["text"]
 
 

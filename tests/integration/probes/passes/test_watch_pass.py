@@ -115,7 +115,7 @@ def test_a_node_that_stands_for_nothing_has_no_owner(run):
         module.graph.call_function(aten._assert_async.default, (node_of(module, "neg"),))
     (found,) = run.findings()
     assert found["owner"] is None
-    assert "what it stands for is unknown" in found["message"]
+    assert "what it replaces is unknown" in found["message"]
 
 
 def test_a_loss_that_a_later_pass_mends_or_erases_is_no_finding(run):
@@ -164,7 +164,7 @@ def test_labels_changed_in_place_are_seen_once_a_node(run):
         {"zone": "b"},
         {"zone": "c"},
     ]
-    assert summary(run) == [("swapped-in-pass", "exp", "relabel")]
+    assert summary(run) == [("lost-in-pass", "exp", "strip")]
 
 
 def test_a_users_own_merge_is_a_merge(run):

@@ -72,6 +72,7 @@ PRECOMPILE = """
 """
 
 
+@pytest.mark.release
 def test_dynamos_own_cache_keeps_them_apart_and_its_hit_is_logged(tmp_path):
     jobs = [
         {"artifacts": "0", "repair": True},

@@ -28,8 +28,8 @@ def test_time_leads_from_a_module_to_a_kernel_and_its_node(report, demo, trace, 
     profile = answer("profile", trace, log)
     assert profile["steps"] == 2
     page.get_by_role("link", name=f"A step takes {duration(profile['total'] / 2)} of wall").click()
-    optimizer = page.locator('.tree tr[data-name="optimizer"]')
-    expect(optimizer).to_contain_text(duration(profile["optimizer"] / 2))
+    total = page.locator('.tree tr[data-name="total"]')
+    expect(total).to_contain_text(duration(profile["total"] / 2))
     scales = []
     for column in ("forward", "backward"):
         for module in ("layers.0", "layers.3"):

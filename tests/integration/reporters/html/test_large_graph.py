@@ -27,6 +27,7 @@ def chain(started):
     yield graph | {"event": "graph.finished", "node_count": NODES}
 
 
+@pytest.mark.release
 def test_a_graph_of_100_000_nodes_can_be_browsed(report, demo):
     page = report(chain(demo[0]), at="#graph=make_fx-0")
     expect(page.locator("#forward .count")).to_have_text("100,000 nodes")
