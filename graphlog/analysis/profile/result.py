@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -241,6 +242,7 @@ def joins(traces: str | os.PathLike[str], run: Run, rank: int | None) -> Iterato
         if rank in (None, own_rank):
             yield own_rank, Join(trace, recorded)
         del trace
+        gc.collect()  # its executions refer to each other
     if rank not in (None, *ranks):
         raise GraphlogError(f"{traces} has no trace of rank {rank}, only of {wording.ranks(ranks)}")
 
