@@ -1,7 +1,7 @@
 """What it costs to read profiler traces: python benchmarks/traces.py [TRACE ...]
 
 Each TRACE is a GPU trace, which HolisticTraceAnalysis reads too if HTA_PYTHON names a Python that
-has it. Without any, it makes large traces of its own.
+has it, with pandas 2. Without any, it makes large traces of its own.
 """
 
 import json
@@ -27,14 +27,14 @@ print(json.dumps([float(row["kernel_time(us)"]), float(row["idle_time(us)"])]))
 LOOP = """
 import sys, torch
 from torch import nn
-layers, repeats = map(int, sys.argv[1:])
+layers, tensors = map(int, sys.argv[1:])
 model = nn.Sequential(*(
     nn.Sequential(nn.Linear(16, 64 + i), nn.GELU(), nn.Linear(64 + i, 16)) for i in range(layers)
 ))
 optimizer = torch.optim.SGD(model.parameters(), lr=0)
 for _ in range(7):
-    for _ in range(repeats):
-        model(torch.ones(256, 16)).sum().backward()
+    kept = [torch.empty(1 + i % 100) for i in range(tensors)]
+    model(torch.ones(256, 16)).sum().backward()
     optimizer.step()
 """
 
@@ -86,17 +86,28 @@ def large_traces(folder):
     print(f"1 rank: {one}; 64 ranks: {many}")
 
 
-def profiled_loop(folder, layers, repeats):
+def profiled_loop(folder, layers, tensors):
     (script := folder / "loop.py").write_text(LOOP)
-    measured(*GRAPHLOG, "run", "--profile", "--dir", folder / "runs", script, layers, repeats)
+    measured(
+        *GRAPHLOG,
+        "run",
+        "--profile",
+        "--steps",
+        1,
+        "--dir",
+        folder / "runs",
+        script,
+        layers,
+        tensors,
+    )
     return folder / "runs"
 
 
 def large_steps(folder):
-    run = profiled_loop(folder, 100, 1)
+    run = profiled_loop(folder, 100, 0)
     peak = json.loads(measured(*GRAPHLOG, "memory", run, "--json")[0])["peak"]["bytes"]
     print(f"--fit on 100 layers: {measured(*GRAPHLOG, 'memory', run, '--fit', peak * 3 // 4)[1]}")
-    run = profiled_loop(folder, 100, 100)
+    run = profiled_loop(folder, 4, 100_000)
     count = next(run.glob("latest/memory/*")).read_text().count('"[memory]"') // 2
     cost = measured(*GRAPHLOG, "report", run, "-o", page := folder / "report.html")[1]
     with sync_playwright() as playwright:

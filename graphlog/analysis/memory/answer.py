@@ -16,7 +16,7 @@ from graphlog.analysis.memory.predicted import predicted_peak
 from graphlog.analysis.memory.saved import Saved, saved_of
 from graphlog.analysis.memory.tensors import saved_in_order
 from graphlog.analysis.profile import diagnosis
-from graphlog.analysis.profile.result import joins, profile, traces_of
+from graphlog.analysis.profile.result import Profile, joins, profile, traces_of
 from graphlog.format import trace_marks
 from graphlog.logs.model import Process
 from graphlog.logs.run import Run
@@ -47,10 +47,11 @@ class Memory:
         )
         return other.peak if other and both else None
 
-    def add_advice(self, run: Run, limit: int | None) -> None:
+    def add_advice(self, run: Run, limit: int | None, timed: Profile | None = None) -> None:
+        """`timed` is the run's profile, if it has been made already."""
         if not self.step or not self.step.join.trace.metadata:
             raise GraphlogError(f"no answer: no step was measured; {MEASURE}", ExitStatus.NO_ANSWER)
-        times = profile(traces_of(run), run, self.saved.rank).per_step(Grouping()).rows
+        times = (timed or profile(traces_of(run), run, self.saved.rank)).per_step(Grouping()).rows
         forward_times = {module: row.get("forward", 0) for module, row in times.items()}
         self.advice = advise(self.step, forward_times, limit)
 

@@ -67,7 +67,7 @@ def gather(whole: Run, blobs: Blobs, options: Options, against: Run | None) -> d
         )
         step = step_view(time.of_all_ranks, before)
     try:
-        if memory := _memory(run, options.trace, has_sizes):
+        if memory := _memory(run, options.trace, has_sizes, time):
             costs.append(memory_costs(memory.saved))
             peak = peak_view(memory, memory_of(against, rank) if against else None, blobs)
     except GraphlogError as error:
@@ -85,7 +85,7 @@ def gather(whole: Run, blobs: Blobs, options: Options, against: Run | None) -> d
     }
 
 
-def _memory(run: Run, trace: str | None, has_sizes: bool) -> Memory | None:
+def _memory(run: Run, trace: str | None, has_sizes: bool, time: TimeCosts | None) -> Memory | None:
     if trace:
         with suppress(GraphlogError):  # it was made without profile_memory=True
             return memory_of(run, run.chosen_rank, trace=trace)
@@ -93,7 +93,7 @@ def _memory(run: Run, trace: str | None, has_sizes: bool) -> Memory | None:
         return None
     memory = memory_of(run, run.chosen_rank)
     if memory.step:
-        memory.add_advice(run, None)
+        memory.add_advice(run, None, time.of_all_ranks if time else None)
     return memory
 
 
