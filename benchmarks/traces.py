@@ -6,6 +6,7 @@ has it, with pandas 2. Without any, it makes large traces of its own.
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -108,7 +109,7 @@ def large_steps(folder):
     peak = json.loads(measured(*GRAPHLOG, "memory", run, "--json")[0])["peak"]["bytes"]
     print(f"--fit on 100 layers: {measured(*GRAPHLOG, 'memory', run, '--fit', peak * 3 // 4)[1]}")
     run = profiled_loop(folder, 4, 100_000)
-    count = next(run.glob("latest/memory/*")).read_text().count('"[memory]"') // 2
+    count = len(re.findall(r'"Bytes": [1-9]', next(run.glob("latest/memory/*")).read_text()))
     cost = measured(*GRAPHLOG, "report", run, "-o", page := folder / "report.html")[1]
     with sync_playwright() as playwright:
         tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
