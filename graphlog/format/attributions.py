@@ -110,13 +110,16 @@ def wrong_in_copy(copy: Event) -> list[str]:
     if (owner := copy.get("owner")) is None or copy.get("dead"):
         return []
     labels, in_function = copy.get("custom"), copy.get("in_function")
-    kept = [*copy.get("kept", ()), *(labels or () if in_function else ())]
-    expected = expected_labels(labels, owner.get("custom"), copy.get("written"), kept)
-    wrong = ["custom"] if users_labels(labels) != expected else []
+    wrong = []
+    if labels != owner.get("custom") or "written" in copy:
+        kept = [*copy.get("kept", ()), *(labels or () if in_function else ())]
+        expected = expected_labels(labels, owner.get("custom"), copy.get("written"), kept)
+        wrong += ["custom"] if users_labels(labels) != expected else []
     if in_function or copy.get("role") in (None, "inner_backward"):
         return wrong  # only the labels of such a node are judged
     if "module" in copy and copy["module"] != owner.get("module"):
         wrong.append("module")
-    if "line" in copy and "line" in owner and aspect(copy, "line") != aspect(owner, "line"):
+    lines = (copy.get("file"), copy.get("line")), (owner.get("file"), owner.get("line"))
+    if "line" in copy and "line" in owner and lines[0] != lines[1]:
         wrong.append("line")
     return wrong

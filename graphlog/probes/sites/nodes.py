@@ -47,7 +47,8 @@ def _created(call: tuple[Any, ...], node: Any) -> None:
     inherited = [
         field for field in node.meta if field in torch_api.INHERITED_FIELDS and field in context
     ]
-    if node.op in COMPUTING and (place := _seen_in(graph, call[0])):
+    may_omit = graph.purpose.startswith(("dynamo", "export")) and node.op in COMPUTING
+    if may_omit and (place := _seen_in(graph, call[0])):
         graph.seen_in[node.name] = place
     if graph.unfinished_nodes is None:
         _report(graph, node, inherited)
@@ -61,7 +62,7 @@ def _seen_in(graph: GraphState, tracer: Any) -> Place:
     """
     if graph.purpose.startswith("dynamo"):
         return compiles.module_called_by_name(tracer)
-    if graph.purpose != "export" or not graph.trace or graph.trace.interpreted:
+    if not graph.trace or graph.trace.interpreted:
         return {}
     frames = [each for each in callers() if not each.f_code.co_filename.startswith(NOT_USERS_FILES)]
     if "forward" not in [each.f_code.co_name for each in frames[1:]]:

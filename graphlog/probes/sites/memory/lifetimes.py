@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from graphlog.format.events import Event, LiveTensor
 from graphlog.probes.sites.memory.sizes import Sizes
@@ -59,36 +57,43 @@ def report_graphs(forward: Any, backward: Any, weights: set[str]) -> None:
     _lifetimes(backward, "backward", inputs, weights)
 
 
-def _lifetimes(graph: Any, phase: str, held: set[Hashable], weights: set[str]) -> set[Hashable]:
-    """Returns the storages of the graph's inputs. Those in `held` are left out."""
-    nodes = list(graph.nodes)
-    found: dict[Hashable, Lifetime] = {}
-    storages: dict[Any, list[Hashable]] = {}
-    inputs: set[Hashable] = set()
-    for position, node in enumerate(nodes):
-        storages[node] = []
-        for value in tree_leaves(node.meta.get("val")):
-            if not isinstance(value, torch.Tensor) or value.layout is not torch.strided:
+def _lifetimes(graph: Any, phase: str, held: set[int], weights: set[str]) -> set[int]:
+    """Returns the storages of a forward's inputs. Those in `held` are left out."""
+    found: dict[int, Lifetime] = {}
+    by_node: dict[Any, list[Lifetime]] = {}
+    inputs, names = set(), []
+    for position, node in enumerate(graph.nodes):
+        names.append(node.name)
+        own = by_node[node] = []
+        values = node.meta.get("val")
+        for value in values if isinstance(values, tuple | list) else (values,):
+            if not isinstance(value, torch.Tensor) or not torch._C._has_storage(value):
                 continue
-            storage = value.untyped_storage()
-            storages[node].append(key := storage._cdata)
-            if key in found or key in held:
+            if (key := torch._C._storage_id(value)) in held:
                 continue
-            size = storage.nbytes()
-            size = size if type(size) is int else size_of(size.node.expr, size.node.shape_env)
-            tensor = LiveTensor(node=node.name, bytes=size, kind="temporaries")
-            found[key] = lifetime = Lifetime(tensor, position, position)
-            if node.op == "placeholder" and phase == "forward":
-                tensor["kind"] = "parameters" if node.name in weights else "inputs"
+            if key not in found:
+                found[key] = _new_lifetime(node, value, position, phase, weights)
+            if phase == "forward" and node.op == "placeholder":
                 inputs.add(key)
-            elif node.op == "placeholder":
-                tensor["kind"] = kind_of_input(node.name)
-            if node.op == "placeholder" and tensor["kind"] != "activations":
-                lifetime.last = FOREVER  # the caller keeps it
-        for key in (key for each in node._input_nodes for key in storages[each] if key in found):
-            lifetime = found[key]
-            if node.op == "output" and lifetime.last != FOREVER:
+            own.append(found[key])
+        for read in node._input_nodes:
+            for lifetime in by_node[read]:
+                if lifetime.last != FOREVER:
+                    lifetime.last = position
+    for read in graph.output_node()._input_nodes:
+        for lifetime in by_node[read]:
+            if lifetime.last != FOREVER:
                 lifetime.tensor["kind"] = "activations" if phase == "forward" else "gradients"
-            lifetime.last = max(lifetime.last, position)
-    report(phase, "fx", [node.name for node in nodes], list(found.values()))
+    report(phase, "fx", names, list(found.values()))
     return inputs
+
+
+def _new_lifetime(node: Any, value: Any, position: int, phase: str, weights: set[str]) -> Lifetime:
+    size = value.untyped_storage().nbytes()
+    size = size if type(size) is int else size_of(size.node.expr, size.node.shape_env)
+    kind, last = "temporaries", position
+    if node.op == "placeholder":
+        forward_kind = "parameters" if node.name in weights else "inputs"
+        kind = forward_kind if phase == "forward" else kind_of_input(node.name)
+        last = position if kind == "activations" else FOREVER  # the caller keeps the others
+    return Lifetime({"node": node.name, "bytes": size, "kind": kind}, position, last)
