@@ -128,9 +128,10 @@ class ModuleNames:
         if "_cache" in variable:
             variable = getattr(variable["_cache"].vt, "__dict__", {})
         module = variable.get("value")
-        on_stack = [key.partition("@")[0] for key in module_stack or ()]
-        is_root = bool(self._called) and module is self._called[-1]
-        if id(module) not in self._paths or str(id(module)) in on_stack or is_root:
+        if (key := str(id(module))) in module_stack or id(module) not in self._paths:
+            return {}
+        is_called_again = any(each.startswith(f"{key}@") for each in module_stack)
+        if is_called_again or (self._called and module is self._called[-1]):
             return {}
         path = sanitize_text(self._paths[id(module)][1])
         return {"module": path, "module_class": type(module).__name__} if path else {}
