@@ -37,9 +37,9 @@ SQL = (
 )
 # Arguments, the exit status to expect, and the target in seconds for each million events.
 COMMANDS = {
-    "summary": (["summary"], 0, 20),
-    "query": (["query", SQL], 0, 20),
-    "why": (["why", "copy_4__0", "--graph", "1/0"], 0, 20),
+    "summary": (["summary"], 0, 3),
+    "query": (["query", SQL], 0, 3),
+    "why": (["why", "copy_4__0", "--graph", "1/0"], 0, 3),
     "check": (["check"], 1, 20),
 }
 
