@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from graphlog.analysis import wording
+from graphlog.format.ranks import recording_ranks
 from graphlog.logs.index import ProcessLog
 from graphlog.logs.model import Hit
 from graphlog.logs.run import Outlined, Run
@@ -22,7 +23,6 @@ _DOCTOR = "`graphlog doctor` shows which probes work on this torch"
 _WHOLE_LOG = "give the whole log"
 _CACHES = {"dynamo": "Dynamo", "aot_autograd": "AOTAutograd", "fx_graph": "FX graph"}
 _MAX_FALLBACKS = 5
-_MAX_WORLD_SIZE = 2**20  # a damaged number must not make us count for ever
 
 _Fact = TypeVar("_Fact")
 
@@ -336,8 +336,7 @@ def _missing_ranks(processes: list[ProcessLog]) -> set[int]:
         # An elastic job's size can change.
         last = max(sized, key=lambda log: (_restart(log), log.first_time), default=None)
         if last and last.started:
-            size = min(last.started["world_size"], _MAX_WORLD_SIZE)
-            recording = _recording_ranks(last.setting("ranks"), size)
+            recording = recording_ranks(last.started)
             missing |= recording - _ranks_since_restart(logs, _restart(last))
     return missing
 
@@ -353,15 +352,6 @@ def _ranks_since_restart(logs: list[ProcessLog], restart: int) -> set[int]:
         for log in logs
         if not log.started or _restart(log) >= restart or log.first_time > (before + last) / 2
     }
-
-
-def _recording_ranks(setting: list[object], size: int) -> set[int]:
-    ranks: set[int] = set()
-    for span in setting:
-        match span:
-            case [int(first), int(last)]:
-                ranks.update(range(max(first, 0), min(last + 1, size)))
-    return ranks or set(range(size))
 
 
 def _compiles(names: Iterable[str]) -> str:

@@ -20,6 +20,7 @@ from graphlog.analysis.profile.result import profile, traces_of
 from graphlog.analysis.summary import summarise
 from graphlog.cli import common
 from graphlog.format import trace_marks
+from graphlog.logs.run import Run
 from graphlog.reporters.text import check as check_text
 from graphlog.reporters.text import memory as memory_text
 from graphlog.reporters.text import profile as profile_text
@@ -128,20 +129,21 @@ def run(args: argparse.Namespace) -> int:
     first_rank = min((first for first, _ in loaded.ranks), default=0)
     try:
         if launchers.launcher_rank() is None or launchers.rank() == first_rank:
-            _print_results(folder, loaded, args.profile)
+            recorded = common.Reading().open([folder]) if os.path.isdir(folder) else None
+            _print_results(recorded, loaded, args.profile)
             if args.profile:
-                _print_profile(folder, loaded)
+                _print_profile(recorded, loaded)
     except (GraphlogError, OSError) as error:
         say(f"warning: {error}")
     return status if status >= 0 else 128 - status
 
 
-def _print_results(folder: str, loaded: settings.Settings, is_profiled: bool) -> None:
-    if not os.path.isdir(folder):
+def _print_results(recorded: Run | None, loaded: settings.Settings, is_profiled: bool) -> None:
+    if recorded is None:
         if "json" in loaded.export:
             say("nothing to check: nothing was traced or logged, so no log was written")
         return
-    check, recorded = Check(), common.Reading().open([folder])
+    check = Check()
     if (
         not any(compile.compile_id or compile.graphs for compile in recorded.outlines())
         and is_profiled
@@ -153,13 +155,12 @@ def _print_results(folder: str, loaded: settings.Settings, is_profiled: bool) ->
     print(f"\n{overview}\n\n{findings}", file=sys.stderr)
 
 
-def _print_profile(folder: str, loaded: settings.Settings) -> None:
-    if not os.path.isdir(os.path.join(folder, trace_marks.TIME_FOLDER)):
+def _print_profile(recorded: Run | None, loaded: settings.Settings) -> None:
+    if recorded is None or not recorded.kept_traces(trace_marks.TIME_FOLDER):
         raise GraphlogError(
             "nothing was profiled: the program must call its model at least twice after its last "
             "compile"
         )
-    recorded = common.Reading().open([folder])
     result = profile(traces_of(recorded), recorded)
     print(f"\n{profile_text.render(result, Grouping())}\n", file=sys.stderr)
     if recorded.kept_traces(trace_marks.MEMORY_FOLDER):

@@ -10,21 +10,14 @@ import hashlib
 from dataclasses import dataclass
 
 from graphlog.format.events import Event
+from graphlog.format.ranks import recording_ranks
 
 MAX_TRACE_BYTES = 4_500_000  # this leaves room for each request's resource attributes
-_MAX_WORLD_SIZE = 2**16
 
 
 def part_of_shared_trace(first_line: Event) -> int:
     """How many bytes of the job's trace a process may fill."""
-    size = max(1, min(first_line.get("world_size", 1), _MAX_WORLD_SIZE))
-    ranks: set[int] = set()
-    spans = first_line.get("settings", {}).get("ranks")
-    for span in spans if isinstance(spans, list | tuple) else ():
-        match span:
-            case [int(first), int(last)]:
-                ranks.update(range(max(first, 0), min(last + 1, size)))
-    return MAX_TRACE_BYTES // (len(ranks) or size)
+    return MAX_TRACE_BYTES // max(len(recording_ranks(first_line)), 1)
 
 
 @dataclass

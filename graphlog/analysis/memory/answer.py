@@ -22,7 +22,7 @@ from graphlog.logs.model import Process
 from graphlog.logs.run import Run
 from graphlog.runtime.errors import ExitStatus, GraphlogError
 
-MEASURE = "`graphlog run --profile` measures a step, if the program runs at least six"
+MEASURE = "`graphlog run --profile` measures a step, if the program runs six steps or more"
 
 
 @dataclass

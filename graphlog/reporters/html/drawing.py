@@ -75,7 +75,7 @@ class Drawing:
     def _row(self, node: Node, graph: int, findings: NodeFindings) -> _Row:
         judged = node if (node.graph.id, node.name) in findings else node.unchanged_source
         finding, group = findings.get((judged.graph.id, judged.name), (None, -1))
-        final, owner = node.final, node_facts.true_owner(node, finding)
+        final, owner = node.final, node_facts.true_owner(node)
         return _Row(
             name=node_facts.names(node)[0],
             graph=graph,

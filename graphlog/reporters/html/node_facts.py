@@ -20,7 +20,7 @@ def is_erased(node: Node) -> bool:
     return bool(node.changes) and node.final["event"] in ("node.erased", "node.merged")
 
 
-def true_owner(node: Node, finding: Finding | None) -> Located | None:
+def true_owner(node: Node) -> Located | None:
     """None where it is unknown, and for forward code that has its own attribution."""
     if node.graph.purpose == "joint" and not node.graph.root:
         return None  # the log ends before the copy step, which gives a backward node its labels

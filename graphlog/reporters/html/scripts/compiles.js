@@ -89,15 +89,7 @@ function compileTable({ ranks, title, rows, verdicts }) {
     html(
       "table",
       {},
-      html(
-        "thead",
-        {},
-        html(
-          "tr",
-          {},
-          ["compile", "function", "time", "cache", "graphs"].map((name) => html("th", {}, name))
-        )
-      ),
+      tableHead(["compile", "function", "time", "cache", "graphs"]),
       html(
         "tbody",
         {},

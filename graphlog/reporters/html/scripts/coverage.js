@@ -32,15 +32,7 @@ function coverageCard(chart) {
     html(
       "table",
       {},
-      html(
-        "thead",
-        {},
-        html(
-          "tr",
-          {},
-          ["after", "", "nodes", "with the label", "lost it"].map((name) => html("th", {}, name))
-        )
-      ),
+      tableHead(["after", "", "nodes", "with the label", "lost it"]),
       html(
         "tbody",
         {},

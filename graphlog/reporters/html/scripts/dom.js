@@ -30,6 +30,16 @@ const svg = (tag, attributes = {}, ...children) =>
 
 const badge = (tone, text) => html("span", { class: `badge ${tone}` }, text);
 const options = (pairs) => pairs.map(([value, text]) => html("option", { value }, text));
+const tableHead = (names) =>
+  html(
+    "thead",
+    {},
+    html(
+      "tr",
+      {},
+      names.map((name) => html("th", {}, name))
+    )
+  );
 const swatch = (colour, isHole = false) =>
   html("span", { class: isHole ? "swatch hole" : "swatch", style: { "--colour": colour } });
 
